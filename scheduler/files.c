@@ -1,0 +1,160 @@
+/* File operations that wait for somebody else: locks, FIFOs and long copies. */
+
+struct file_lock {
+    rb_blocking_function_t *function;
+    void *try_argument, *wait_argument;
+    int result;
+};
+
+static bool
+file_lock_try(void *argument)
+{
+    struct file_lock *lock = argument;
+
+    lock->result = (int)lock->function(lock->try_argument);
+    return lock->result >= 0 || !(would_block_p(errno) || errno == EACCES || errno == EINTR);
+}
+
+static VALUE
+file_lock_block(void *argument)
+{
+    struct file_lock *lock = argument;
+
+    lock->result = (int)lock->function(lock->wait_argument);
+    return lock->result < 0 && errno == EINTR ? (VALUE)-1 : 1;
+}
+
+int
+rb_builtin_scheduler_io_lock(struct rb_io *io, rb_blocking_function_t *function, void *try_argument, void *wait_argument)
+{
+    struct scheduler *s = current_scheduler();
+    struct file_lock lock = {.function = function, .try_argument = try_argument, .wait_argument = wait_argument};
+    struct patience patience = {WAIT_FILE_LOCK, io->self, descriptor_get(s, io->fd), file_lock_try, file_lock_block, &lock};
+
+    offload_until(s, &patience);
+    return lock.result;
+}
+
+struct fifo_open {
+    VALUE path;
+    int flags;
+    int fd;
+    bool opened;
+};
+
+bool
+rb_builtin_scheduler_fifo_p(const char *path, int flags)
+{
+    struct stat status;
+
+    if (flags & (O_NONBLOCK | O_EXCL) || (flags & O_ACCMODE) == O_RDWR) return false;
+    return stat(path, &status) == 0 && S_ISFIFO(status.st_mode);
+}
+
+static VALUE
+fifo_open_blocking(void *argument)
+{
+    struct fifo_open *fifo = argument;
+
+    fifo->fd = rb_cloexec_open(RSTRING_PTR(fifo->path), fifo->flags, 0666);
+    return fifo->fd < 0 && errno == EINTR ? (VALUE)-1 : 1;
+}
+
+/* A FIFO has no event for "a writer came", only for what it writes. Linux can
+ * be asked: tee(2) takes nothing out, and gives 0 only if there is no writer. */
+static bool
+fifo_has_writer_p(int fd)
+{
+    bool found = readiness_probe(fd, POLLIN) != 0;
+#ifdef __linux__
+    int scratch[2];
+
+    if (!found && linux_shortcuts && rb_cloexec_pipe(scratch) == 0) {
+        found = tee(fd, scratch[1], 1, SPLICE_F_NONBLOCK) != 0;
+        close(scratch[0]);
+        close(scratch[1]);
+    }
+#endif
+    return found;
+}
+
+/* A reader keeps its descriptor between tries, so that writers can find it. */
+static bool
+fifo_open_try(void *argument)
+{
+    struct fifo_open *fifo = argument;
+
+    if (fifo->fd < 0) fifo->fd = rb_cloexec_open(RSTRING_PTR(fifo->path), fifo->flags | O_NONBLOCK, 0666);
+    if (fifo->fd < 0) return errno != ENXIO;
+    if ((fifo->flags & O_ACCMODE) == O_RDONLY && !fifo_has_writer_p(fifo->fd)) return false;
+
+    fcntl(fifo->fd, F_SETFL, fcntl(fifo->fd, F_GETFL) & ~O_NONBLOCK);
+    return true;
+}
+
+static VALUE
+fifo_open_wait(VALUE argument)
+{
+    struct scheduler *s = current_scheduler();
+    struct fifo_open *fifo = (struct fifo_open *)argument;
+    struct offload offload = {.scheduler = s, .kind = WAIT_FIFO, .target = fifo->path};
+    struct patience patience = {.kind = WAIT_FIFO, .target = fifo->path, .attempt = fifo_open_try, .argument = fifo};
+    ssize_t result;
+
+    if (!offload_system_call(&offload, LANE_WAIT, fifo_open_blocking, fifo, &result)) offload_until(s, &patience);
+    fifo->opened = true;
+    return Qnil;
+}
+
+static VALUE
+fifo_open_clean_up(VALUE argument)
+{
+    const struct fifo_open *fifo = (struct fifo_open *)argument;
+
+    if (!fifo->opened) close_own_descriptor(fifo->fd);
+    return Qnil;
+}
+
+int
+rb_builtin_scheduler_fifo_open(VALUE path, int flags)
+{
+    struct fifo_open fifo = {.path = rb_str_new_frozen(path), .flags = flags, .fd = -1};
+
+    rb_ensure(fifo_open_wait, (VALUE)&fifo, fifo_open_clean_up, (VALUE)&fifo);
+    return fifo.fd;
+}
+
+#define COPY_BUFFER_SIZE ((size_t)64 * 1024)
+
+/* A negative `length` or `from` means none. Adds to `total` as it goes, and
+ * returns NULL, or the name of the call that failed with errno. */
+const char *
+rb_builtin_scheduler_copy_stream(struct rb_io *source, struct rb_io *destination, rb_off_t length, rb_off_t from, rb_off_t *total)
+{
+    VALUE storage;
+    char *buffer = rb_alloc_tmp_buffer(&storage, COPY_BUFFER_SIZE);
+    const char *failed = NULL;
+
+    while (length != 0 && !failed) {
+        size_t size = length < 0 || length > (rb_off_t)COPY_BUFFER_SIZE ? COPY_BUFFER_SIZE : (size_t)length;
+        ssize_t count = rb_builtin_scheduler_read(source, buffer, size, from < 0 ? NULL : &from, 0);
+
+        if (count < 0) failed = from < 0 ? "read" : "pread";
+        if (count <= 0) break;
+        if (length > 0) length -= count;
+        if (from >= 0) from += count;
+
+        for (ssize_t done = 0, written; done < count; done += written) {
+            if ((written = rb_builtin_scheduler_write(destination, buffer + done, count - done, NULL, 0)) < 0) {
+                failed = "write";
+                break;
+            }
+            *total += written;
+        }
+    }
+
+    int error = errno;
+    rb_free_tmp_buffer(&storage);
+    errno = error;
+    return failed;
+}

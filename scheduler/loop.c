@@ -1,0 +1,194 @@
+/* Choosing the next task: polling, firing timers and going to sleep.
+ *
+ * Tasks run in rounds, each of those that were ready when it began. Timers and
+ * descriptors are looked at between rounds, so busy fibers cannot starve them.
+ */
+
+/* Between rounds that are shorter than this, a poll would be most of the work. */
+#define POLL_INTERVAL (20 * RB_HRTIME_PER_USEC)
+
+/* macOS refuses much longer timeouts. */
+#define LONGEST_SLEEP (1000000 * RB_HRTIME_PER_SEC)
+
+/* Spare stacks are given back after this long without a fiber ending, a batch
+ * at a time so that events are not kept waiting. */
+#define TRIM_DELAY (100 * RB_HRTIME_PER_MSEC)
+#define TRIM_BATCH 128
+
+static void
+loop_fire_timers(struct scheduler *s, rb_hrtime_t now)
+{
+    while (timer_next_deadline(s) <= now) {
+        struct timer timer = rb_darray_get(s->timers, 0);
+
+        if (timer.deadline == timer.wait->deadline) {
+            wait_wake(s, timer.wait, WAIT_TIMED_OUT);
+        }
+        else {
+            /* It was set for a Timeout, which the task must raise itself. */
+            timer_remove(s, timer.wait);
+            task_enqueue(s, timer.wait->task);
+        }
+    }
+}
+
+static inline void
+loop_fire_due_timers(struct scheduler *s)
+{
+    if (rb_darray_size(s->timers)) loop_fire_timers(s, rb_hrtime_now());
+}
+
+static void
+loop_poll_now(struct scheduler *s)
+{
+    static const struct timespec no_time;
+
+    s->stats.polls++;
+    descriptors_dispatch(s, backend_wait(&s->backend, &no_time));
+}
+
+/* Queues whatever has become ready, without waiting. */
+static void
+loop_gather(struct scheduler *s)
+{
+    if (s->job_count) pool_collect_finished(s);
+    if (!s->watch_count && !rb_darray_size(s->timers)) return;
+
+    rb_hrtime_t now = rb_hrtime_now();
+    if (s->watch_count && now >= s->next_poll) {
+        s->next_poll = now + POLL_INTERVAL;
+        loop_poll_now(s);
+    }
+    loop_fire_timers(s, now);
+}
+
+struct loop_sleep {
+    struct backend *backend;
+    const struct timespec *timeout;
+    int count;
+};
+
+static void *
+loop_sleep_in_backend(void *argument)
+{
+    struct loop_sleep *sleep = argument;
+
+    sleep->count = backend_wait(sleep->backend, sleep->timeout);
+    return NULL;
+}
+
+static void
+loop_interrupt_sleep(void *backend)
+{
+    backend_wake(backend);
+}
+
+static void
+loop_sleep_for_events(struct scheduler *s, const rb_hrtime_t *duration)
+{
+    if (s->job_count) pool_collect_finished(s);
+    /* Getting the GVL back from a busy thread takes its whole time slice. */
+    if (s->watch_count && !rb_thread_alone()) loop_poll_now(s);
+    if (s->ready_count) return;
+
+    struct timespec timeout;
+    struct loop_sleep sleep = {.backend = &s->backend, .timeout = rb_hrtime2timespec(&timeout, duration)};
+
+    s->sleeping = true;
+    rb_nogvl(loop_sleep_in_backend, &sleep, loop_interrupt_sleep, &s->backend, RB_NOGVL_INTR_FAIL);
+    s->sleeping = false;
+
+    s->stats.polls++;
+    descriptors_dispatch(s, sleep.count);
+    if (s->job_count) pool_collect_finished(s);
+}
+
+/* A blocking fiber that can never get its Mutex is told so, as without us. */
+static bool
+loop_refuse_hopeless_lock(struct scheduler *s)
+{
+    const rb_ractor_t *ractor = s->thread->ractor;
+    struct wait *wait = s->main.wait;
+
+    if (wait->kind != WAIT_BLOCKING_LOCK || s->thread->vm->thread_ignore_deadlock) return false;
+    if (rb_ractor_sleeper_thread_num((rb_ractor_t *)ractor) + 1 < rb_ractor_living_thread_num(ractor)) return false;
+
+    wait_wake(s, wait, WAIT_TIMED_OUT);
+    return true;
+}
+
+/* With no descriptor or job to wait for, sleep as any thread does. Ruby then
+ * counts this one when it looks for a deadlock. */
+static void
+loop_sleep_as_thread(struct scheduler *s, rb_hrtime_t *duration)
+{
+    /* Kernel#sleep waits for a signal, so Ruby takes it for no deadlock. */
+    bool deadlockable = !duration && !s->sleeper_count;
+
+    if (deadlockable && loop_refuse_hopeless_lock(s)) return;
+
+    s->sleeping = true;
+    rb_threadptr_sleep_once(s->thread, duration, deadlockable);
+    s->sleeping = false;
+}
+
+/* Returns when to come back for more. */
+static rb_hrtime_t
+loop_trim_stacks(struct scheduler *s)
+{
+    if (s->stacks_released) {
+        s->stacks_released = false;
+        s->next_trim = rb_fiber_pool_trim(0) ? deadline_after(TRIM_DELAY) : NO_DEADLINE;
+    }
+    else if (s->next_trim != NO_DEADLINE && s->next_trim <= rb_hrtime_now() && !rb_fiber_pool_trim(TRIM_BATCH)) {
+        s->next_trim = NO_DEADLINE;
+    }
+    return s->next_trim;
+}
+
+static void
+loop_sleep(struct scheduler *s)
+{
+    rb_hrtime_t deadline = earlier(timer_next_deadline(s), loop_trim_stacks(s));
+    rb_hrtime_t remaining, *duration = NULL;
+
+    if (deadline != NO_DEADLINE) {
+        remaining = earlier(rb_hrtime_sub(deadline, rb_hrtime_now()), LONGEST_SLEEP);
+        duration = &remaining;
+    }
+
+    if (s->watch_count || s->job_count) {
+        loop_sleep_for_events(s, duration);
+    }
+    else if (!duration || *duration) {
+        loop_sleep_as_thread(s, duration);
+    }
+    loop_fire_due_timers(s);
+}
+
+static void
+loop_begin_round(struct scheduler *s)
+{
+    if (s->ready_count) {
+        loop_gather(s);
+    }
+    else if (s->current == &s->main) {
+        loop_sleep(s);
+    }
+    s->round_left = s->ready_count;
+}
+
+/* The task to run now. If none is ready it is the main task, out of turn. */
+static inline struct task *
+loop_next(struct scheduler *s)
+{
+    if (UNLIKELY(s->main_interrupted)) return &s->main;
+    if (!s->round_left || !s->ready_count) loop_begin_round(s);
+
+    struct task *task = ccan_list_top(&s->ready, struct task, ready_node);
+    if (!task) return &s->main;
+
+    task_dequeue(s, task);
+    s->round_left--;
+    return task;
+}

@@ -1,0 +1,119 @@
+/* Deadlines, and the heap that orders them. Equal deadlines keep their order. */
+
+#define HEAP_ARITY 4 /* fewer levels than 2, and the children share cache lines */
+
+/* Zero stays zero, which saves `sleep 0` a look at the clock. */
+static rb_hrtime_t
+deadline_after(rb_hrtime_t duration)
+{
+    if (duration == 0) return 0;
+
+    rb_hrtime_t deadline = rb_hrtime_add(rb_hrtime_now(), duration);
+    return deadline == NO_DEADLINE ? deadline - 1 : deadline;
+}
+
+static rb_hrtime_t
+deadline_from_timeval(const struct timeval *timeout)
+{
+    if (!timeout) return NO_DEADLINE;
+    return timeout->tv_sec < 0 ? 0 : deadline_after(rb_timeval2hrtime(timeout));
+}
+
+/* Accepts what Kernel#sleep does, with the same errors. */
+static inline rb_hrtime_t
+deadline_from_interval(VALUE interval)
+{
+    if (NIL_P(interval)) return NO_DEADLINE;
+    if (interval == INT2FIX(0)) return 0;
+
+    struct timespec duration = rb_time_timespec_interval(interval);
+    return deadline_after(rb_timespec2hrtime(&duration));
+}
+
+/* Accepts what Thread#join does: also negative and infinite numbers. */
+static rb_hrtime_t
+deadline_from_limit(VALUE limit)
+{
+    if (NIL_P(limit)) return NO_DEADLINE;
+
+    double nanoseconds = ceil(NUM2DBL(limit) * (double)RB_HRTIME_PER_SEC);
+    if (nanoseconds <= 0) return 0;
+    return deadline_after(nanoseconds < (double)INT64_MAX ? (rb_hrtime_t)nanoseconds : RB_HRTIME_MAX);
+}
+
+static rb_hrtime_t
+deadline_from_checked_limit(VALUE limit)
+{
+    if (RB_FLOAT_TYPE_P(limit) && isnan(RFLOAT_VALUE(limit))) rb_raise(rb_eFloatDomainError, "NaN");
+    return deadline_from_limit(limit);
+}
+
+static inline rb_hrtime_t
+earlier(rb_hrtime_t a, rb_hrtime_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline bool
+timer_before_p(const struct timer *a, const struct timer *b)
+{
+    return a->deadline != b->deadline ? a->deadline < b->deadline : a->sequence < b->sequence;
+}
+
+static inline void
+timer_place(struct timer *heap, size_t index, struct timer timer)
+{
+    heap[index] = timer;
+    timer.wait->timer_index = index;
+}
+
+/* Puts `timer` in the hole at `index`, or as far up or down as it belongs. */
+static void
+timer_settle(struct scheduler *s, size_t index, struct timer timer)
+{
+    struct timer *heap = rb_darray_data_ptr(s->timers);
+    size_t size = rb_darray_size(s->timers);
+
+    while (index > 0 && timer_before_p(&timer, &heap[(index - 1) / HEAP_ARITY])) {
+        timer_place(heap, index, heap[(index - 1) / HEAP_ARITY]);
+        index = (index - 1) / HEAP_ARITY;
+    }
+
+    for (size_t first; (first = index * HEAP_ARITY + 1) < size;) {
+        size_t least = first;
+
+        for (size_t child = first + 1; child < first + HEAP_ARITY && child < size; child++) {
+            if (timer_before_p(&heap[child], &heap[least])) least = child;
+        }
+        if (!timer_before_p(&heap[least], &timer)) break;
+        timer_place(heap, index, heap[least]);
+        index = least;
+    }
+
+    timer_place(heap, index, timer);
+}
+
+static void
+timer_add(struct scheduler *s, struct wait *wait, rb_hrtime_t deadline)
+{
+    struct timer timer = {.deadline = deadline, .sequence = s->timer_sequence++, .wait = wait};
+
+    rb_darray_append(&s->timers, timer);
+    timer_settle(s, rb_darray_size(s->timers) - 1, timer);
+}
+
+static void
+timer_remove(struct scheduler *s, struct wait *wait)
+{
+    size_t index = wait->timer_index, last = rb_darray_size(s->timers) - 1;
+
+    wait->timer_index = NO_TIMER;
+    rb_darray_pop(s->timers, 1);
+    if (index != last) timer_settle(s, index, rb_darray_get(s->timers, last));
+}
+
+static inline rb_hrtime_t
+timer_next_deadline(const struct scheduler *s)
+{
+    return rb_darray_size(s->timers) ? rb_darray_get(s->timers, 0).deadline : NO_DEADLINE;
+}

@@ -1,0 +1,88 @@
+# frozen_string_literal: true
+
+# Run by test_resolver.rb in a namespace whose resolv.conf names loopback.
+# Prints one line for each check.
+require "socket"
+require "timeout"
+require "zlib"
+
+# Answers "known.test" with 127.0.0.1 and denies the rest, but only when let.
+class StubDNS
+  KNOWN = "\x05known\x04test\x00\x00\x01\x00\x01".b
+
+  def initialize
+    @socket = UDPSocket.new.tap { |socket| socket.bind("127.0.0.1", 53) }
+    @socket.setsockopt(:SOCKET, :RCVBUF, 1 << 20)
+  end
+
+  def asked? = @socket.wait_readable(10)
+
+  def answer_until
+    until yield
+      next unless @socket.wait_readable(0.005)
+
+      query, sender = @socket.recvfrom(512)
+      @socket.send(reply(query), 0, sender[3], sender[1])
+    end
+  end
+
+  private
+
+  def reply(query)
+    question = query[12..].b[/\A[^\0]*\0.{4}/mn]
+    record = question == KNOWN ? [0xc00c, 1, 1, 0, 4, 127, 0, 0, 1].pack("n3NnC4") : ""
+    flags = question.start_with?(KNOWN[0..-5]) ? 0x8180 : 0x8183
+    query[0, 2] + [flags, 1, record.empty? ? 0 : 1, 0, 0].pack("n5") + question + record
+  end
+end
+
+def outcome
+  yield
+rescue SocketError, SystemCallError, Timeout::Error, IO::TimeoutError => error
+  error.respond_to?(:error_code) ? [error.class, error.error_code] : error.class
+end
+
+$VERBOSE = nil
+dns = StubDNS.new
+port = TCPServer.new("127.0.0.1", 0).then { |server| (SERVER = server).addr[1] }
+name = "known.test"
+calls = {
+  getaddrinfo: -> { Addrinfo.getaddrinfo(name, "http", nil, :STREAM).map(&:inspect) },
+  tcp: -> { Addrinfo.tcp(name, 80).inspect }, udp: -> { Addrinfo.udp(name, 80).inspect }, ip: -> { Addrinfo.ip(name).inspect },
+  new: -> { Addrinfo.new(["AF_INET", 80, name, "127.0.0.1"]).inspect && Addrinfo.ip(name).ip_address },
+  tcp_socket: -> { TCPSocket.open(name, port) { |socket| socket.peeraddr[3] } },
+  socket_tcp: -> { Socket.tcp(name, port) { |socket| socket.remote_address.ip_address } },
+  tcp_server: -> { TCPServer.open(name, 0) { |server| server.addr[3] } },
+  getaddress: -> { IPSocket.getaddress(name) }, gethostbyname: -> { TCPSocket.gethostbyname(name) },
+  udp_connect: -> { UDPSocket.open { |socket| socket.connect(name, 9) } }, udp_bind: -> { UDPSocket.open { |socket| socket.bind(name, 0) } },
+  udp_send: -> { UDPSocket.open { |socket| socket.send("x", 0, name, 9) } },
+  socket_getaddrinfo: -> { Socket.getaddrinfo(name, 80) }, socket_gethostbyname: -> { Socket.gethostbyname(name) },
+  sockaddr_in: -> { Socket.unpack_sockaddr_in(Socket.sockaddr_in(80, name)) },
+  gethostbyaddr: -> { Socket.gethostbyaddr([127, 9, 9, 9].pack("C4")) },
+  getnameinfo: -> { Socket.getnameinfo(Socket.sockaddr_in(80, "127.9.9.9")) }, unknown: -> { Addrinfo.ip("unknown.test") }
+}
+
+# From another process, since without the scheduler some of these hold the GVL.
+expected = IO.popen("-") do |child|
+  next $stdout.write(Marshal.dump(calls.transform_values { |call| outcome(&call) })) unless child
+
+  dns.answer_until { child.wait_readable(0) }
+  Marshal.load(child.read) # rubocop:disable Security/MarshalLoad
+end
+
+Fiber.set_scheduler(:builtin)
+Fiber.schedule do
+  # The stub is a fiber too, so a lookup that stalled the thread would get no answer.
+  calls.each do |label, call|
+    seen = nil
+    Fiber.schedule { seen = outcome(&call) }
+    dns.answer_until { seen }
+    puts "#{label}: #{seen == expected[label] ? "same" : "#{seen} instead of #{expected[label]}"}"
+  end
+  puts "timeouts: #{calls.values.map { |call| outcome { Timeout.timeout(0.02) { call.call } } }.uniq}"
+  puts "resolv_timeout: #{[TCPSocket.method(:new), Socket.method(:tcp)].map { |open| outcome { open.call(name, port, resolv_timeout: 0.02) } }}"
+
+  lookups = Array.new(200) { Fiber.schedule { Addrinfo.ip(name) } }
+  puts "other work: #{dns.asked? && Zlib.deflate("x" * 1_000_000) && lookups.all?(&:alive?)}"
+  lookups.each(&:kill)
+end

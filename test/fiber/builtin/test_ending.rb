@@ -1,0 +1,196 @@
+# frozen_string_literal: true
+
+require_relative "helper"
+
+class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
+  CLEANER = "Fiber.schedule { begin; sleep; ensure sleep 0.01; puts 'cleaned'; end }\n"
+
+  def test_a_fiber_error_is_printed_and_fails_the_program
+    assert_program(<<~RUBY, %w[sibling], /terminated with exception.*first.*terminated with exception.*second.*first/m, status: 1)
+      Fiber.schedule { raise "first" }
+      Fiber.schedule { sleep 0.01; raise "second" }
+      Fiber.schedule { sleep 0.02; puts "sibling" }
+    RUBY
+  end
+
+  def test_close_raises_the_first_error_after_the_rest_have_finished
+    with_scheduler do |scheduler|
+      finished = false
+      %w[first second].each { |message| Fiber.schedule { raise message } }
+      Fiber.schedule { finished = sleep(0.01) }
+      assert_raise_with_message(RuntimeError, "first") { scheduler.close }
+      assert_equal [true, true], [finished.is_a?(Integer), scheduler.closed?]
+    end
+  end
+
+  def test_only_the_first_error_is_kept
+    error = Class.new(StandardError)
+    with_scheduler do |scheduler|
+      500.times { Fiber.schedule { raise error } }
+      GC.start
+      assert_operator ObjectSpace.each_object(error).count, :<, 50
+      assert_raise(error) { scheduler.close }
+    end
+  end
+
+  def test_report_on_exception
+    assert_program("Thread.report_on_exception = false; Fiber.schedule { raise }; scheduler.close rescue puts 'raised'", %w[raised])
+  end
+
+  def test_abort_on_exception
+    assert_program("#{CLEANER}Thread.abort_on_exception = true; Fiber.schedule { sleep 0.01; raise 'boom' }", %w[cleaned], /boom/, status: 1)
+  end
+
+  def test_an_error_or_exit_in_the_main_program_cancels
+    assert_program("#{CLEANER}raise 'boom'", %w[cleaned], /boom/, status: 1)
+    assert_program("#{CLEANER}exit 7", %w[cleaned], status: 7)
+  end
+
+  def test_exit_in_a_fiber_reaches_the_main_program
+    assert_program("#{CLEANER}Fiber.schedule { sleep 0.01; exit 7 }", %w[cleaned], status: 7)
+    assert_program("begin; Fiber.schedule { exit 7 }; rescue SystemExit; puts 'rescued'; end", %w[rescued])
+  end
+
+  def test_signals_cancel_however_the_scheduler_is_run
+    ["", "scheduler.run", "scheduler.close"].each do |ending|
+      assert_program("#{CLEANER}Fiber.schedule { sleep 0.01; Process.kill(:TERM, $$); sleep }; #{ending}", %w[cleaned], status: :TERM)
+    end
+  end
+
+  def test_a_signal_is_not_raised_in_a_computing_fiber
+    assert_program(<<~RUBY, %w[cleaned], /Interrupt/, status: :INT)
+      trap(:INT, "DEFAULT")
+      #{CLEANER}
+      Fiber.schedule do
+        Process.kill(:INT, $$)
+        loop {}
+      rescue Exception
+        puts "swallowed"
+      end
+    RUBY
+  end
+
+  def test_trap_handlers_run_in_the_main_program_and_nothing_else_does
+    assert_program(<<~RUBY, %w[true computed bystander])
+      main = Fiber.current
+      handled = false
+      trap(:USR1) { p Fiber.current == main; handled = true }
+      Fiber.schedule { sleep 0; puts "bystander" }
+      Fiber.schedule { Process.kill(:USR1, $$); nil until handled; puts "computed" }
+    RUBY
+  end
+
+  def test_a_second_signal_cuts_ensure_blocks_short
+    assert_program(<<~RUBY, %w[cleaning outer], status: :TERM)
+      Fiber.schedule do
+        begin
+          Process.kill(:TERM, $$)
+          sleep
+        ensure
+          puts "cleaning"
+          Process.kill(:TERM, $$)
+          sleep
+        end
+      ensure
+        puts "outer"
+        sleep
+      end
+    RUBY
+  end
+
+  def test_fibers_that_restart_themselves_do_not_keep_the_program
+    assert_program(<<~RUBY, [], /scheduler is closing/, status: 3)
+      def supervise = Fiber.schedule { begin; sleep; ensure supervise; end }
+      supervise
+      exit 3
+    RUBY
+  end
+
+  def test_closing_from_a_trap_handler
+    assert_program(<<~RUBY, %w[finished true])
+      trap(:USR1) { scheduler.close }
+      Fiber.schedule { sleep 0.01; Process.kill(:USR1, $$); sleep 0.01; puts "finished" }
+      scheduler.run
+      p scheduler.closed?
+    RUBY
+  end
+
+  def test_a_scheduler_set_in_at_exit_runs
+    assert_program("at_exit { Fiber.set_scheduler(:builtin); Fiber.schedule { sleep 0.01; puts 'ran' } }", %w[ran])
+  end
+
+  def test_another_threads_fibers_are_cancelled_at_exit
+    assert_program("thread = Thread.new { Fiber.set_scheduler(:builtin); #{CLEANER} }; Thread.pass until thread.stop?", %w[cleaned])
+  end
+
+  def test_thread_raise_and_kill_cancel
+    { ->(thread) { thread.raise(ArgumentError) } => ArgumentError, :kill.to_proc => nil }.each do |action, result|
+      [-> { sleep }, -> { loop { nil } }, -> { Fiber.blocking { sleep } }].each do |work|
+        log = Thread::Queue.new
+        thread = Thread.new do
+          Thread.current.report_on_exception = false
+          Fiber.set_scheduler(:builtin)
+          Fiber.schedule do
+            Thread::Queue.new.pop(timeout: 60)
+          ensure
+            log << (sleep(0.001) && :cleaned)
+          end
+          Fiber.schedule { sleep(0.001) && (log << :started) && work.call }
+        end
+        log.pop
+        action.call(thread)
+        assert_equal [result, :cleaned], [outcome { thread.value }, log.pop(true)]
+      end
+    end
+  end
+
+  def test_an_interrupted_run_can_be_resumed
+    with_scheduler do |scheduler|
+      queue = Thread::Queue.new
+      seen = nil
+      Fiber.schedule { seen = queue.pop }
+      assert_raise(Timeout::Error) { Timeout.timeout(0.01) { scheduler.run } }
+      queue << :item
+      scheduler.run
+      assert_equal :item, seen
+    end
+  end
+
+  def test_an_override_of_close_that_skips_ours
+    cleaned = false
+    scheduler = Fiber::BuiltinScheduler.new
+    def scheduler.close = nil
+    with_scheduler(scheduler) do
+      Fiber.schedule do
+        sleep
+      ensure
+        cleaned = true
+      end
+    end
+    assert_equal [true, true], [cleaned, scheduler.closed?]
+  end
+
+  def test_deadlock_says_what_each_fiber_waits_for
+    assert_program(<<~RUBY, %w[cleaned], /Deadlock.*waits for queue.*-:3:.*waits for lock.*-:4:/m, status: 1)
+      mutex = Thread::Mutex.new
+      queue = Thread::Queue.new
+      Fiber.schedule { mutex.synchronize { begin; queue.pop; ensure puts "cleaned"; end } }
+      Fiber.schedule { mutex.synchronize {} }
+    RUBY
+  end
+
+  def test_deadlock_across_threads_and_again_in_ensure
+    assert_program(<<~RUBY, [], /Deadlock/, status: 1)
+      thread = Thread.new { Thread::Queue.new.pop }
+      Fiber.schedule { begin; thread.join; ensure Thread::Queue.new.pop; end }
+    RUBY
+  end
+
+  def test_blocking_the_main_program_on_its_own_fibers_says_what_to_do
+    assert_program(<<~RUBY, [], /Deadlock.*blocked outside its scheduler.*Fiber\.schedule/m, status: 1)
+      queue = Thread::Queue.new
+      Fiber.schedule { sleep 0.01; queue << 1 }
+      queue.pop
+    RUBY
+  end
+end

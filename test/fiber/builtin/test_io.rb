@@ -1,0 +1,213 @@
+# frozen_string_literal: true
+
+require_relative "helper"
+require "-test-/scheduler" if defined?(Fiber::BuiltinScheduler)
+
+class TestBuiltinSchedulerIO < BuiltinSchedulerTest
+  READS = {
+    read: ->(io) { io.read(2) },
+    gets: :gets.to_proc,
+    readpartial: ->(io) { io.readpartial(9) },
+    sysread: ->(io) { io.sysread(9) },
+    getc: ->(io) { io.getc + io.getc },
+    wait_readable: ->(io) { io.wait_readable && io.read_nonblock(9) },
+    select: ->(io) { IO.select([io])[0][0].read_nonblock(9) }
+  }.freeze
+
+  WRITES = {
+    write: ->(io) { io.write("ab") },
+    writev: ->(io) { io.write("a", "b") },
+    syswrite: ->(io) { io.syswrite("ab") },
+    wait_writable: ->(io) { io.wait_writable && io.syswrite("ab") },
+    select: ->(io) { IO.select(nil, [io])[1][0].syswrite("ab") }
+  }.freeze
+
+  %i[pipe socket_pair].product([true, false]) do |kind, nonblock|
+    suffix = "#{kind}#{"_in_blocking_mode" unless nonblock}"
+
+    READS.each do |name, read|
+      define_method("test_#{name}_reads_#{suffix}") do
+        assert_waits("x\n") do
+          reader, writer = send(kind).each { |io| io.nonblock = nonblock }
+          [-> { read.call(reader) }, -> { writer.write("x\n") if reader.nonblock? == nonblock }]
+        end
+      end
+    end
+
+    WRITES.each do |name, write|
+      define_method("test_#{name}_writes_#{suffix}") do
+        assert_waits(2) do
+          reader, writer = send(kind)
+          filled = fill(writer)
+          writer.nonblock = nonblock
+          [-> { write.call(writer) }, -> { reader.read(filled) if writer.nonblock? == nonblock }]
+        end
+      end
+    end
+  end
+
+  def test_flush_waits_and_sends_each_byte_once
+    assert_like_threads([Timeout::Error, "ab"]) do
+      reader, writer = pipe
+      filled = fill(writer)
+      writer.nonblock = writer.sync = false
+      writer.write("ab")
+      cancelled = outcome { Timeout.timeout(0.01) { writer.flush } }
+      start { writer.close }
+      [cancelled, reader.read[filled..]]
+    end
+  end
+
+  def test_syswrite_in_blocking_mode_writes_everything
+    assert_like_threads([500_000] * 2) do
+      reader, writer = blocking(pipe)
+      writing = start { writer.syswrite("x" * 500_000) }
+      [reader.read(500_000).size, writing.value]
+    end
+  end
+
+  def test_terminal
+    require "pty"
+    require "io/console"
+    assert_waits("k") do
+      master, slave = blocking(closing(PTY.open))
+      [-> { slave.getch }, -> { master.write("k") }]
+    end
+    assert_like_threads([300_000, false]) do
+      master, slave = blocking(closing(PTY.open))
+      slave.raw!
+      start { slave.write("x" * 300_000) }
+      [master.read(300_000).size, slave.nonblock?]
+    end
+  end
+
+  def test_io_timeout
+    expected = ["Blocking operation timed out!", "Blocking operation timed out!", nil, "x"]
+    assert_like_threads(expected) do
+      reader, writer = pipe.each { |io| io.timeout = 0.01 }
+      messages = [-> { reader.read(1) }, -> { writer.write("x" * 500_000) }].map { |call| assert_raise(IO::TimeoutError, &call).message }
+      idle, = pipe.each { |io| io.timeout = 0.01 }
+      [*messages, idle.wait_readable, reader.read(1)]
+    end
+  end
+
+  def test_readers_are_served_in_order
+    assert_in_fibers(%W[a\n b\n c\n d\n]) do
+      reader, writer = pipe
+      readers = Array.new(4) { start { reader.gets } }
+      writer.write("a\nb\n")
+      sleep 0.01
+      writer.write("c\nd\n")
+      readers.map(&:value)
+    end
+  end
+
+  def test_a_cancelled_reader_passes_its_turn_on
+    assert_in_fibers([RuntimeError, "x"]) do
+      reader, writer = pipe
+      readers = Array.new(2) { start { reader.read(1) } }
+      writer.write("x")
+      readers.first.cancel
+      readers.map(&:value)
+    end
+  end
+
+  def test_buffered_writers_lose_nothing_behind_a_slow_reader
+    assert_in_fibers({ "a" => 300_000, "b" => 300, "c" => 300_000 }) do
+      reader, writer = pipe
+      writer.sync = false
+      writers = { "a" => 30_000, "b" => 30, "c" => 30_000 }.map do |letter, size|
+        start { 10.times { writer.write(letter * size) && sleep(0.001) } }
+      end
+      start { writers.each(&:value) && writer.close }
+      text = +""
+      text << reader.readpartial(10_000) && sleep(0.0001) until reader.eof?
+      text.each_char.tally
+    end
+  end
+
+  def test_the_main_program_writes_while_a_fiber_is_stuck_writing
+    reader, writer = pipe
+    draining = with_scheduler do
+      Fiber.schedule { writer.write("a" * 500_000) }
+      thread = Thread.new { sleep(0.02) && reader.read }
+      writer.write("b")
+      writer.close
+      thread
+    end
+    assert_equal "ab", draining.value.squeeze
+  end
+
+  def test_a_long_conversation_then_a_burst_and_the_end
+    assert_like_threads("abc") do
+      near, far = socket_pair
+      start { far.write(far.read(1)) until far.eof? }
+      200.times { near.write("x") && near.read(1) }
+      far.write("abc")
+      far.close_write
+      near.read.tap { near.close }
+    end
+  end
+
+  def test_select_results_and_errors
+    assert_like_threads([nil, nil, TypeError, ArgumentError, IOError, true, nil]) do
+      reader, writer = pipe
+      closed, hung_up = pipe.tap { |ends| ends.first.close }
+      wrapper = Struct.new(:to_io).new(writer)
+      ended, = pipe.tap { |ends| ends.last.close }
+      hung_up.close
+      [IO.select([reader], nil, [reader], 0.01), IO.select(nil, nil, nil, 0.001),
+       outcome { IO.select(1) }, outcome { IO.select([], [], [], -1) }, outcome { IO.select([closed]) },
+       IO.select([reader], [wrapper, writer]) == [[], [wrapper, writer], []], IO.select(nil, nil, [ended], 0.03)]
+    end
+  end
+
+  def test_priority_data
+    assert_waits(IO::PRIORITY) do
+      server = tcp_server
+      near = closing(TCPSocket.new("127.0.0.1", server.addr[1]))
+      far = closing(server.accept)
+      [-> { near.wait(IO::PRIORITY, nil) }, -> { far.send("!", Socket::MSG_OOB) }]
+    end
+  end
+
+  def test_files_and_devices_are_always_ready
+    with_file("text") do |path|
+      assert_like_threads([[5, "text"], [5, ""]]) do
+        [path, File::NULL].map { |name| File.open(name, "r+") { |io| [io.wait(IO::READABLE | IO::WRITABLE, 1), io.read] } }
+      end
+    end
+  end
+
+  def test_uncached_and_large_reads
+    content = Random.new(1).bytes(6_000_000)
+    with_file(content) do |path|
+      assert_like_threads([true] * 3) do
+        File.open(path) do |file|
+          [-> { file.sysread(2_000_000) == content[0, 2_000_000] }, -> { file.pread(99_999, 7) == content[7, 99_999] },
+           -> { File.binread(path) == content }].map do |read|
+            file.fsync
+            file.advise(:dontneed)
+            file.pread(1, 0)
+            read.call
+          end
+        end
+      end
+    end
+  end
+
+  def test_extension_waits
+    assert_waits(IO::READABLE) do
+      reader, writer = pipe
+      [-> { Bug::Scheduler.wait_for_single_fd(reader.fileno, IO::READABLE, 20) }, -> { writer.write("x") }]
+    end
+    assert_waits([1, true]) do
+      reader, writer = pipe
+      [-> { Bug::Scheduler.fd_select(reader.fileno, 20) }, -> { writer.write("x") }]
+    end
+    assert_like_threads([Timeout::Error, [0, false]]) do
+      [outcome { Timeout.timeout(0.01) { Bug::Scheduler.wait_for(20) } }, Bug::Scheduler.fd_select(pipe.first.fileno, 0.001)]
+    end
+    assert_equal(-Errno::EBADF::Errno, scheduled { Bug::Scheduler.wait_for_single_fd(999, IO::READABLE, 1) })
+  end
+end

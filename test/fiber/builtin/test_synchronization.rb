@@ -1,0 +1,183 @@
+# frozen_string_literal: true
+
+require_relative "helper"
+require "monitor"
+
+class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
+  def test_queue
+    assert_waits(:item) { Thread::Queue.new.then { |queue| [-> { queue.pop }, -> { queue << :item }] } }
+    assert_waits(nil) { Thread::Queue.new.then { |queue| [-> { queue.pop }, -> { queue.close }] } }
+  end
+
+  def test_sized_queue
+    assert_waits(1) { (Thread::SizedQueue.new(1) << 0).then { |queue| [-> { (queue << 1).pop }, -> { queue.pop }] } }
+  end
+
+  def test_mutex_and_monitor
+    [Thread::Mutex, Monitor].each do |kind|
+      assert_waits(:inside) do
+        lock = kind.new
+        gate = Thread::Queue.new
+        start { lock.synchronize { gate.pop } }
+        [-> { lock.synchronize { :inside } }, -> { gate.close }]
+      end
+    end
+  end
+
+  def test_condition_variable
+    assert_waits(true) do
+      mutex = Thread::Mutex.new
+      condition = Thread::ConditionVariable.new
+      [-> { mutex.synchronize { condition.wait(mutex, 20) && mutex.owned? } }, -> { condition.signal }]
+    end
+  end
+
+  def test_thread_value
+    assert_waits(:done) do
+      gate = Thread::Queue.new
+      thread = Thread.new { gate.pop }
+      [-> { thread.value }, -> { gate << :done }]
+    end
+  end
+
+  def test_results_and_argument_errors
+    mutex = Thread::Mutex.new
+    thread = Thread.new { sleep }
+    calls = [0, 0.001, 1 / 1000r, -1, "1", Float::NAN, 1e300, 2**70].product(
+      [->(time) { sleep(time).class }, ->(time) { mutex.synchronize { mutex.sleep(time) } },
+       ->(time) { pipe.first.wait_readable(time) }, ->(time) { IO.select([], [], [], time) }]
+    ) + [0, 0.001, -1, -0.5, "1"].product(
+      [->(time) { thread.join(time) }, ->(time) { Thread::Queue.new.pop(timeout: time) },
+       ->(time) { (Thread::SizedQueue.new(1) << 1).push(2, timeout: time) }]
+    ) + [[2, ->(time) { sleep(1, time) }]]
+    results = -> { calls.map { |time, call| outcome { call.call(time) } } }
+    assert_in_fibers(results.call) { results.call }
+  ensure
+    thread&.kill&.join
+  end
+
+  def test_endless_limits
+    assert_like_threads([:item] * 2) do
+      [Float::INFINITY, 2**60].map do |limit|
+        queue = Thread::Queue.new
+        start { queue.pop(timeout: limit) }.tap { queue << :item }.value
+      end
+    end
+  end
+
+  def test_a_signal_at_the_deadline_counts_once
+    assert_in_fibers([true, true]) do
+      mutex = Thread::Mutex.new
+      condition = Thread::ConditionVariable.new
+      start { sleep(0.005) && condition.signal }
+      waiter = start do
+        signalled = mutex.synchronize { condition.wait(mutex, 0.01) }
+        due = now + 0.03
+        sleep 0.03
+        [!signalled.nil?, now >= due]
+      end
+      Fiber.blocking { sleep 0.02 }
+      waiter.value
+    end
+  end
+
+  def test_a_lock_is_released_when_its_fiber_ends
+    assert_like_threads(true) do
+      mutex = Thread::Mutex.new
+      start { mutex.lock && sleep(0.01) }
+      mutex.synchronize { mutex.owned? }
+    end
+  end
+
+  def test_locking_against_oneself
+    assert_like_threads([ThreadError] * 2) do
+      mutex = Thread::Mutex.new
+      mutex.synchronize { [outcome { mutex.lock }, outcome { Fiber.new { mutex.lock }.resume }] }
+    end
+  end
+
+  def test_a_blocking_fiber_waits_for_a_parked_owner
+    assert_like_threads(%i[released locked]) do
+      mutex = Thread::Mutex.new
+      order = []
+      start { mutex.synchronize { sleep(0.01) && (order << :released) } }
+      Fiber.blocking { mutex.synchronize { order << :locked } }
+    end
+  end
+
+  def test_the_main_program_queues_for_a_lock_behind_its_own_fiber
+    mutex = Thread::Mutex.new
+    order = []
+    with_scheduler do
+      owner = Thread.new { mutex.synchronize { sleep 0.05 } }
+      Thread.pass until mutex.locked?
+      Fiber.schedule { mutex.synchronize { order << :fiber } }
+      mutex.synchronize { order << :main }
+      owner.join
+    end
+    assert_equal %i[fiber main], order
+  end
+
+  def test_wakeups_from_other_threads_while_descriptors_are_watched
+    assert_like_threads(2000) do
+      reader, writer = pipe
+      start { reader.read }
+      there, back = Array.new(2) { Thread::Queue.new }
+      thread = Thread.new { 2000.times { back << (there.pop + 1) } }
+      2000.times.inject(0) { |count, _| (there << count) && back.pop }.tap { thread.join && writer.close }
+    end
+  end
+
+  def test_a_trap_handler_wakes_a_fiber_and_starts_another
+    assert_program(<<~RUBY, %w[locked woken])
+      queue = Thread::Queue.new
+      trap(:USR1) { Fiber.schedule { Thread::Mutex.new.synchronize { puts "locked" } && 0; sleep 0.01; queue << "woken" } }
+      Fiber.schedule { puts queue.pop(timeout: 20) }
+      Fiber.schedule { sleep 0.01; Process.kill(:USR1, $$) }
+    RUBY
+  end
+
+  def test_require_and_autoload_run_once
+    with_file do |path|
+      File.write("#{path}.rb", "puts 'loading'; sleep 0.01; class Lazy; sleep 0.01; def self.ready = :ready; end")
+      assert_program("autoload :Lazy, #{"#{path}.rb".dump}; 3.times { Fiber.schedule { puts Lazy.ready } }", %w[loading ready ready ready])
+    end
+  end
+
+  def test_busy_fibers_starve_nothing
+    near, far = socket_pair
+    zero = closing(File.open("/dev/zero"))
+    queues = Array.new(2) { Thread::Queue.new }
+    busy = [-> { sleep 0 }, -> { Thread.pass }, -> { zero.sysread(1) }, -> { near.write("x") && far.read(1) },
+            -> { far.wait_readable(0) }, -> { IO.select(nil, [near]) }, -> { Fiber.schedule { zero.sysread(1) } && zero.sysread(1) },
+            -> { start { queues[0].pop && (queues[1] << 1) } && (queues[0] << 1) && queues[1].pop }]
+    busy.each do |work|
+      assert_in_fibers([:stopped, Timeout::Error]) do
+        reader, writer = pipe
+        stop = false
+        spinner = start do
+          work.call until stop
+          :stopped
+        end
+        start { stop = reader.read(1) }
+        sleep 0.001
+        writer.write("x")
+        [spinner.value, outcome { Timeout.timeout(0.01) { loop { work.call } } }]
+      end
+    end
+  end
+
+  def test_an_idle_scheduler_does_not_spin
+    used = scheduled do
+      [->(io) { io.write("unread") }, :close.to_proc].each do |disturb|
+        near, far = socket_pair
+        near.wait_readable(0.001)
+        disturb.call(far)
+      end
+      before = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
+      pipe.first.wait_readable(0.3)
+      Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) - before
+    end
+    assert_operator used, :<, 0.1
+  end
+end
