@@ -104,6 +104,7 @@ bool rb_builtin_scheduler_mutex_wait_blocking(VALUE mutex);
 ssize_t rb_builtin_scheduler_read(struct rb_io *io, void *base, size_t size, const rb_off_t *from, int flags);
 ssize_t rb_builtin_scheduler_write(struct rb_io *io, const void *base, size_t size, const rb_off_t *from, int flags);
 ssize_t rb_builtin_scheduler_writev(struct rb_io *io, const struct iovec *iov, int count);
+ssize_t rb_builtin_scheduler_write_at_once(struct rb_io *io, const void *base, size_t size);
 int rb_builtin_scheduler_fd_wait(int fd, int events, const struct timeval *timeout);
 int rb_builtin_scheduler_fd_select(int max, rb_fdset_t *read, rb_fdset_t *write, rb_fdset_t *except,
                                    const struct timeval *timeout, const VALUE ios[3]);

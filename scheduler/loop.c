@@ -178,6 +178,29 @@ loop_begin_round(struct scheduler *s)
     s->round_left = s->ready_count;
 }
 
+/* With this many tasks in a round, their stacks have left the CPU's caches. */
+#define PREFETCH_FROM 256
+#define CACHE_LINE 64
+
+/* Fetches what the first two tasks in line will need, one pointer at a time. */
+static void
+loop_prefetch(struct scheduler *s)
+{
+#ifdef __GNUC__
+    struct task *first = ccan_list_top(&s->ready, struct task, ready_node);
+    const struct task *second = ccan_list_next(&s->ready, first, ready_node);
+    const char *stack = (const char *)first->ec->machine.stack_end;
+
+    __builtin_prefetch(second->ready_node.next);
+    __builtin_prefetch(second->ec);
+    __builtin_prefetch(&second->ec->machine);
+    __builtin_prefetch((const char *)(second->ec + 1) + sizeof(rb_jmpbuf_t)); /* the fiber's own fields follow */
+    __builtin_prefetch(first->ec->vm_stack);
+    for (int line = 0; line < 4; line++) __builtin_prefetch((const char *)first->ec->cfp + (size_t)line * CACHE_LINE);
+    for (int line = -1; stack && line < 20; line++) __builtin_prefetch(stack + (ptrdiff_t)line * CACHE_LINE);
+#endif
+}
+
 /* The task to run now. If none is ready it is the main task, out of turn. */
 static inline struct task *
 loop_next(struct scheduler *s)
@@ -190,5 +213,6 @@ loop_next(struct scheduler *s)
 
     task_dequeue(s, task);
     s->round_left--;
+    if (UNLIKELY(s->ready_count > PREFETCH_FROM)) loop_prefetch(s);
     return task;
 }

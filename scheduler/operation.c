@@ -201,6 +201,14 @@ operation_leave_line(struct operation *op)
     if (was_first) place_wake(op->scheduler, ccan_list_top(op->line, struct place, node));
 }
 
+/* As rb_thread_io_blocking_call treats it. */
+static inline ssize_t
+operation_result(ssize_t result)
+{
+    if (result < 0 && errno == ETIMEDOUT) rb_raise(rb_eIOTimeoutError, "Blocking operation timed out!");
+    return result;
+}
+
 /* Returns as the system call does. EINTR asks io_fillbuf to look at its buffer again. */
 static ssize_t
 operation_perform(struct operation *op)
@@ -222,9 +230,7 @@ operation_perform(struct operation *op)
     operation_leave_line(op);
 
     if (state != TAG_NONE) EC_JUMP_TAG(ec, state);
-    /* As rb_thread_io_blocking_call does. */
-    if (result < 0 && errno == ETIMEDOUT) rb_raise(rb_eIOTimeoutError, "Blocking operation timed out!");
-    return result;
+    return operation_result(result);
 }
 
 VALUE

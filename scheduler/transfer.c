@@ -146,8 +146,16 @@ transfer_attempt_natively(struct transfer *transfer)
     struct rb_io *io = transfer->op.io;
     ssize_t result;
 
-    /* Sockets are duplex, so a server never has to ask. */
-    if (io->scheduling.file_kind == FILE_UNKNOWN) io->scheduling.file_kind = io->mode & FMODE_DUPLEX ? FILE_SOCKET : file_kind_of(io->fd);
+    /* Neither a server's sockets, which are duplex, nor a cached file is worth an fstat. */
+    if (UNLIKELY(io->scheduling.file_kind == FILE_UNKNOWN)) {
+        bool duplex = io->mode & FMODE_DUPLEX;
+
+        if (!duplex && transfer->op.direction == POLLIN && !(transfer->op.flags & RB_BUILTIN_IO_WHOLE) &&
+            transfer_size(transfer) < LARGE_TRANSFER && (result = transfer_without_waiting(transfer)) >= 0) {
+            return result;
+        }
+        io->scheduling.file_kind = duplex ? FILE_SOCKET : file_kind_of(io->fd);
+    }
 
     if (io->scheduling.file_kind == FILE_SOCKET && !transfer->from) {
         /* macOS ignores MSG_DONTWAIT when sending. */
@@ -288,4 +296,23 @@ ssize_t
 rb_builtin_scheduler_writev(struct rb_io *io, const struct iovec *iov, int count)
 {
     return transfer_some(io, POLLOUT, iov, count, NULL, 0);
+}
+
+/* Most writes to a socket fit at once. As no other fiber runs in here, IO#write
+ * can do without its lock and its copy of the string. Returns 0 if the caller
+ * must take the usual way. */
+ssize_t
+rb_builtin_scheduler_write_at_once(struct rb_io *io, const void *base, size_t size)
+{
+    struct scheduler *s = current_scheduler();
+    const struct descriptor *descriptor = descriptor_find(s, io->fd);
+
+    if (io->scheduling.file_kind != FILE_SOCKET || !linux_shortcuts || size >= LARGE_TRANSFER) return 0;
+    if (!descriptor || !ccan_list_empty(&descriptor->writers) || hook_overridden_p(s, HOOK_IO_WRITE)) return 0;
+    if (RARRAY_LEN(s->thread->pending_interrupt_queue) > 0 || wait_slice_ended_p(s)) return 0;
+
+    ssize_t result = send(io->fd, base, size, MSG_DONTWAIT);
+    if (result >= 0) return result;
+    if (would_block_p(errno) || errno == EINTR || errno == ENOTSOCK) return 0;
+    return operation_result(result);
 }

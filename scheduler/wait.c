@@ -148,30 +148,26 @@ in_interrupt_handler_p(const rb_execution_context_t *ec)
     return ec->interrupt_mask & TRAP_INTERRUPT_MASK || ec->trace_arg;
 }
 
-static bool
-wait_yield_if_slice_ended(struct scheduler *s)
+/* Counts a call that could have waited. Returns whether others should run first. */
+static inline bool
+wait_slice_ended_p(struct scheduler *s)
 {
     struct task *task = s->current;
-    rb_hrtime_t now = rb_hrtime_now();
 
-    if (task->calls_without_wait == CALLS_BEFORE_SLICE) {
-        task->calls_without_wait++;
-        task->slice_end = now + (task->has_waited ? TIME_SLICE : FIRST_TIME_SLICE);
-    }
-    if (now < task->slice_end || in_interrupt_handler_p(s->thread->ec)) return false;
+    if (task->calls_without_wait > CALLS_BEFORE_SLICE) return rb_hrtime_now() >= task->slice_end && !in_interrupt_handler_p(s->thread->ec);
 
-    wait_for(s, WAIT_YIELD, Qnil, 0);
-    return true;
+    if (task->calls_without_wait++ == CALLS_BEFORE_SLICE) task->slice_end = deadline_after(task->has_waited ? TIME_SLICE : FIRST_TIME_SLICE);
+    return false;
 }
 
-/* Comes before each call that could have waited. Returns whether others ran. */
+/* Returns whether other tasks ran. */
 static inline bool
 wait_checkpoint(struct scheduler *s)
 {
-    if (s->current->calls_without_wait >= CALLS_BEFORE_SLICE) return wait_yield_if_slice_ended(s);
+    if (LIKELY(!wait_slice_ended_p(s))) return false;
 
-    s->current->calls_without_wait++;
-    return false;
+    wait_for(s, WAIT_YIELD, Qnil, 0);
+    return true;
 }
 
 void

@@ -151,11 +151,17 @@ class Stress
 
   def compress = check(Zlib.inflate(Zlib.deflate("x" * 100_000)).size == 100_000, "zlib went wrong")
   def resolve = check(Addrinfo.ip("localhost").ip?, "no address")
-  def lock_file = File.open(@file.path) { |file| file.flock(File::LOCK_EX) && nap }
   def collect_garbage = @random.rand(20).zero? && GC.respond_to?(:compact) ? GC.compact : GC.start(full_mark: false)
   def signal_self = Process.kill(:USR1, Process.pid)
   def run_command = reap(spawn("true"))
   def fork_child = @random.rand(5).zero? && reap(fork { exit!(Fiber.scheduler.nil?) })
+
+  # As in a thread, an interrupt in open or close itself would leak the descriptor.
+  def lock_file
+    Thread.handle_interrupt(Object => :never) do
+      File.open(@file.path) { |file| Thread.handle_interrupt(Object => :on_blocking) { file.flock(File::LOCK_EX) && nap } }
+    end
+  end
 
   def reap(pid)
     status = Process.wait2(pid, pick([0, Process::WUNTRACED])).last

@@ -131,8 +131,8 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
     scheduler = logging_scheduler
     scheduled(scheduler) { Zlib.inflate(Zlib.deflate("small")) }
     assert_not_include scheduler.calls, :blocking_operation_wait
-    assert_like_threads([Timeout::Error, true]) do
-      [outcome { Timeout.timeout(0.001) { 100.times { Zlib.deflate(text) } } }, Zlib.inflate(Zlib.deflate(text)) == text]
+    assert_in_fibers([Timeout::Error, true]) do
+      [outcome { Timeout.timeout(0.001) { 100.times { Zlib::Deflate.new.deflate(text) } } }, Zlib.inflate(Zlib.deflate(text)) == text]
     end
   end
 end

@@ -46,7 +46,7 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
     reader, writer = pipe
     buffer = IO::Buffer.new(4)
     scheduled do |scheduler|
-      { [:kernel_sleep, Float::NAN] => FloatDomainError, [:kernel_sleep, 1e300] => RangeError, [:block, :x, "1"] => TypeError,
+      { [:kernel_sleep, Float::NAN] => RangeError, [:kernel_sleep, 1e300] => RangeError, [:block, :x, "1"] => TypeError,
         [:block, :x, Float::NAN] => FloatDomainError, [:unblock, :x, 1] => TypeError, [:unblock, :x, Fiber.allocate] => FiberError,
         [:io_wait, 1, 1, 0] => TypeError, [:io_wait, reader, 0, 0] => ArgumentError, [:io_wait, IO.allocate, 1, 0] => IOError,
         [:io_read, reader, "text", 0, 0] => TypeError, [:io_read, reader, buffer, 5, 0] => ArgumentError,
@@ -56,7 +56,7 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
         [:address_resolve, nil] => TypeError, [:blocking_operation_wait, 1] => TypeError, [:fiber] => ArgumentError,
         [:fiber_interrupt, Fiber.current, 1] => TypeError, [:fiber_interrupt, Fiber.new { nil }, RuntimeError] => FiberError,
         [:timeout_after, 1, RuntimeError] => LocalJumpError }.each do |call, error|
-        assert_raise(error, call.inspect) { scheduler.public_send(*call) }
+        assert_raise(error, call.first.to_s) { scheduler.public_send(*call) }
       end
       assert_raise(TypeError) { scheduler.timeout_after(0, String) { sleep 0 } }
       assert_not_predicate buffer, :locked?

@@ -147,10 +147,9 @@ class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
   def test_busy_fibers_starve_nothing
     near, far = socket_pair
     zero = closing(File.open("/dev/zero"))
-    queues = Array.new(2) { Thread::Queue.new }
     busy = [-> { sleep 0 }, -> { Thread.pass }, -> { zero.sysread(1) }, -> { near.write("x") && far.read(1) },
             -> { far.wait_readable(0) }, -> { IO.select(nil, [near]) }, -> { Fiber.schedule { zero.sysread(1) } && zero.sysread(1) },
-            -> { start { queues[0].pop && (queues[1] << 1) } && (queues[0] << 1) && queues[1].pop }]
+            -> { Thread::Queue.new.then { |queue| start { queue.pop }.tap { queue << 1 }.value } }]
     busy.each do |work|
       assert_in_fibers([:stopped, Timeout::Error]) do
         reader, writer = pipe

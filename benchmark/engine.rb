@@ -1,0 +1,55 @@
+# frozen_string_literal: true
+
+# Runs a block under the scheduler that ENGINE names, inside a measured process.
+module Engine
+  NAME = ENV.fetch("ENGINE", "builtin")
+
+  def self.scheduler
+    case NAME
+    when "builtin" then :builtin
+    when /\Aasync/ then async
+    when "carbon_fiber" then carbon_fiber
+    when "libev_scheduler" then require("libev_scheduler") && Libev::Scheduler.new
+    when "uringmachine" then require("uringmachine") && require("uringmachine/fiber_scheduler") && UM::FiberScheduler.new(UM.new)
+    end
+  end
+
+  def self.async
+    require "async"
+    selector = NAME.end_with?("uring") ? IO::Event::Selector::URing : IO::Event::Selector::EPoll
+    Async::Scheduler.new(selector: selector.new(Fiber.current))
+  end
+
+  def self.carbon_fiber
+    require "carbon_fiber"
+    abort "carbon_fiber fell back to its Ruby selector" if $LOADED_FEATURES.any?(%r{carbon_fiber/native/fallback})
+    CarbonFiber::Scheduler.new
+  end
+
+  def self.run(&)
+    abort "YJIT is off" unless defined?(RubyVM::YJIT) && RubyVM::YJIT.enabled?
+    Warning[:experimental] = false
+    $stdout.sync = true
+    Thread.abort_on_exception = true
+    return yield if NAME == "threads"
+
+    Fiber.set_scheduler(scheduler)
+    spawn(&)
+    Fiber.scheduler.respond_to?(:run) ? Fiber.scheduler.run : Fiber.set_scheduler(nil)
+  end
+
+  if NAME == "threads"
+    def self.spawn(&) = Thread.new(&)
+  else
+    def self.spawn(&) = Fiber.schedule(&)
+  end
+
+  # Runs `count` strands and returns the sum of their results.
+  def self.sum(count)
+    results = Thread::Queue.new
+    count.times { |index| spawn { results << yield(index) } }
+    count.times.sum { results.pop }
+  end
+
+  def self.now = Process.clock_gettime(Process::CLOCK_MONOTONIC)
+end

@@ -1,0 +1,162 @@
+# frozen_string_literal: true
+
+# Usage: ENGINE=name ruby --yjit workloads.rb WORKLOAD [SECONDS]
+# Prints operations per second. The code is the same for every engine.
+require "socket"
+require "tempfile"
+require "timeout"
+require_relative "engine"
+
+# Each workload sets up, then returns the size of a batch and a lambda that runs
+# one. The lambda returns how many of its operations gave the right result.
+module Workloads
+  PAIRS = 50
+  ROUNDS = 200
+  MESSAGE = "#{"x" * 63}\n".freeze
+
+  module_function
+
+  def sleep_zero = [50_000, -> { Engine.sum(50) { (1..1000).count { sleep(0) } } }]
+
+  def queue
+    [20_000, lambda do
+      there = Thread::Queue.new
+      back = Thread::Queue.new
+      Engine.spawn { 20_000.times { back << there.pop } }
+      (1..20_000).count { |number| (there << number) && back.pop == number }
+    end]
+  end
+
+  def mutex
+    lock = Thread::Mutex.new
+    [10_000, lambda do
+      counter = 0
+      Engine.sum(50) { 200.times { lock.synchronize { counter = counter.tap { sleep(0) } + 1 } } }
+      counter
+    end]
+  end
+
+  def spawn(count = 1000) = [count, -> { Engine.sum(count) { sleep(0) && 1 } }]
+
+  def timers(count = 5000)
+    random = Random.new(1)
+    [count * 10, -> { Engine.sum(count) { (1..10).count { sleep(random.rand(0.001)) } } }]
+  end
+
+  def timeout = [10_000, -> { Engine.sum(50) { (1..200).count { Timeout.timeout(60) { sleep(0) } } } }]
+
+  def tcp_pair
+    TCPServer.open("127.0.0.1", 0) do |server|
+      [TCPSocket.new("127.0.0.1", server.addr[1]), server.accept].each { |socket| socket.setsockopt(:TCP, :NODELAY, true) }
+    end
+  end
+
+  def echo(pairs = Array.new(PAIRS) { UNIXSocket.pair }, write: ->(io, text) { io.write(text) }, &read)
+    read ||= ->(io) { io.readpartial(64) }
+    [PAIRS * ROUNDS, lambda do
+      pairs.each { |_, far| Engine.spawn { ROUNDS.times { write.call(far, read.call(far)) } } }
+      Engine.sum(PAIRS) do |index|
+        near = pairs[index].first
+        (1..ROUNDS).count { write.call(near, MESSAGE) && read.call(near) == MESSAGE }
+      end
+    end]
+  end
+
+  def echo_unix = echo
+  def echo_tcp = echo(Array.new(PAIRS) { tcp_pair })
+  def echo_read = echo { |io| io.read(64) }
+  def echo_gets = echo(&:gets)
+  def echo_recv = echo(write: ->(io, text) { io.send(text, 0) }) { |io| io.recv(64) }
+  def echo_select = echo { |io| IO.select([io]) && io.read_nonblock(64) }
+
+  def echo_nonblock
+    echo do |io|
+      text = nil
+      io.wait_readable while (text = io.read_nonblock(64, exception: false)) == :wait_readable
+      text
+    end
+  end
+
+  def echo_buffer
+    buffers = Hash.new { |all, io| all[io] = IO::Buffer.new(64) }.compare_by_identity
+    write = ->(io, text) { buffers[io].set_string(text) && buffers[io].write(io, 64) }
+    echo(write:) do |io|
+      io.wait_readable while buffers[io].read(io, 64).negative? # with no scheduler, it does not wait
+      buffers[io].get_string
+    end
+  end
+
+  def echo_tls
+    require "openssl"
+    key = OpenSSL::PKey::EC.generate("prime256v1")
+    certificate = OpenSSL::X509::Certificate.new.tap { |it| it.public_key = key }
+    certificate.not_before = certificate.not_after = Time.now
+    context = OpenSSL::SSL::SSLContext.new.tap { |it| it.add_certificate(certificate.sign(key, "SHA256"), key) }
+    echo(Array.new(PAIRS) do
+      sockets = UNIXSocket.pair.zip([OpenSSL::SSL::SSLContext.new, context]).map { |both| OpenSSL::SSL::SSLSocket.new(*both) }
+      sockets.tap { Engine.sum(2) { |side| sockets[side].send(%i[connect accept][side]) && 1 } }
+    end)
+  end
+
+  def accept
+    server = UNIXServer.new("\0ruby-benchmark-#{Process.pid}")
+    [1000, lambda do
+      Engine.spawn { 1000.times { server.accept.tap { |socket| socket.write("x") }.close } }
+      Engine.sum(10) { (1..100).count { UNIXSocket.open(server.path) { |socket| socket.read(1) == "x" } } }
+    end]
+  end
+
+  def other_thread
+    there = Thread::Queue.new
+    Thread.new { loop { there.pop << :answer } }
+    [5000, lambda do
+      Engine.sum(50) do
+        back = Thread::Queue.new
+        (1..100).count { (there << back) && back.pop == :answer }
+      end
+    end]
+  end
+
+  def allocate(parked = 10_000)
+    gate = Thread::Queue.new
+    parked.times { Engine.spawn { gate.pop } }
+    [2000, -> { (1..2000).count { Array.new(100) { |number| "item #{number}" }.size == 100 && sleep(0) } }]
+  end
+
+  def allocate_alone = allocate(0)
+
+  def resolve = [1000, -> { Engine.sum(50) { (1..20).count { Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).any?(&:ipv4_loopback?) } } }]
+
+  def file_read
+    file = Tempfile.new.tap { |it| it.syswrite("x" * 4096) }
+    [2000, -> { Engine.sum(10) { (1..200).count { File.read(file.path).bytesize == 4096 } } }]
+  end
+
+  def bulk_tcp
+    near, far = tcp_pair
+    block = "x" * (1 << 20)
+    buffer = String.new(capacity: block.size)
+    [100, lambda do
+      Engine.spawn { 100.times { far.write(block) } }
+      (1..100).count { near.read(block.size, buffer).bytesize == block.size }
+    end]
+  end
+
+  def process = [50, -> { Engine.sum(10) { (1..5).count { Process.wait2(Process.spawn("true")).last.success? } } }]
+end
+
+name, *arguments = ARGV.fetch(0).split(":")
+seconds = Float(ARGV.fetch(1, 1))
+Engine.run do
+  size, batch = Workloads.send(name, *arguments.map { |argument| Integer(argument) })
+  rates = [seconds / 3, seconds].map do |duration| # the first warms up
+    start = Engine.now
+    batches = (1..).find do
+      batch.call == size or exit!(warn("wrong result") || 1)
+      Engine.now - start >= duration
+    end
+    batches * size / (Engine.now - start)
+  end
+  puts rates.last
+  exit!(0)
+end
