@@ -16,7 +16,15 @@ module Workloads
 
   module_function
 
-  def sleep_zero = [50_000, -> { Engine.sum(50) { (1..1000).count { sleep(0) } } }]
+  def sleep_zero(count = 50) = rounds(count, count == 50 ? 1000 : 200) { sleep(0) }
+
+  # Every fiber has a timer in the heap, and none has to wait for it.
+  def expiring(count)
+    random = Random.new(1)
+    rounds(count, 200) { sleep(random.rand(count * 1e-8)) }
+  end
+
+  def rounds(count, each, &) = [count * each, -> { Engine.sum(count) { (1..each).count(&) } }]
 
   def queue
     [20_000, lambda do
@@ -36,14 +44,14 @@ module Workloads
     end]
   end
 
-  def spawn(count = 1000) = [count, -> { Engine.sum(count) { sleep(0) && 1 } }]
+  def spawn = rounds(1000, 1) { sleep(0) }
 
-  def timers(count = 5000)
+  def timers
     random = Random.new(1)
-    [count * 10, -> { Engine.sum(count) { (1..10).count { sleep(random.rand(0.001)) } } }]
+    rounds(5000, 10) { sleep(random.rand(0.001)) }
   end
 
-  def timeout = [10_000, -> { Engine.sum(50) { (1..200).count { Timeout.timeout(60) { sleep(0) } } } }]
+  def timeout = rounds(50, 200) { Timeout.timeout(60) { sleep(0) } }
 
   def tcp_pair
     TCPServer.open("127.0.0.1", 0) do |server|
@@ -125,11 +133,11 @@ module Workloads
 
   def allocate_alone = allocate(0)
 
-  def resolve = [1000, -> { Engine.sum(50) { (1..20).count { Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).any?(&:ipv4_loopback?) } } }]
+  def resolve = rounds(50, 20) { Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).any?(&:ipv4_loopback?) }
 
   def file_read
     file = Tempfile.new.tap { |it| it.syswrite("x" * 4096) }
-    [2000, -> { Engine.sum(10) { (1..200).count { File.read(file.path).bytesize == 4096 } } }]
+    rounds(10, 200) { File.read(file.path).bytesize == 4096 }
   end
 
   def bulk_tcp
@@ -142,7 +150,7 @@ module Workloads
     end]
   end
 
-  def process = [50, -> { Engine.sum(10) { (1..5).count { Process.wait2(Process.spawn("true")).last.success? } } }]
+  def process = rounds(10, 5) { Process.wait2(Process.spawn("true")).last.success? }
 end
 
 name, *arguments = ARGV.fetch(0).split(":")

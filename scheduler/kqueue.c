@@ -5,7 +5,8 @@
 
 #define BACKEND_NAME "kqueue"
 
-#if defined(EVFILT_EXCEPT) && defined(NOTE_OOB)
+/* On macOS, EVFILT_EXCEPT fires for ordinary data too. */
+#if defined(EVFILT_EXCEPT) && defined(NOTE_OOB) && !defined(__APPLE__)
 # define BACKEND_EVENTS (POLLIN | POLLOUT | POLLPRI)
 #else
 # define BACKEND_EVENTS (POLLIN | POLLOUT)
@@ -98,8 +99,7 @@ kqueue_unreliable_p(int fd)
 static int
 backend_watch(struct backend *backend, int fd, uint32_t tag, int previous, int events)
 {
-    /* Adding a filter again would keep its old udata on some systems. Deleting
-     * fails, harmlessly, if closing the file has removed it. */
+    /* Deleting fails, harmlessly, if closing the file has removed the filter. */
     for (int i = 0; i < numberof(kqueue_filters); i++) {
         if (previous & kqueue_filters[i].event) {
             kqueue_submit(backend->queue, kevent_for(fd, kqueue_filters[i].filter, EV_DELETE, 0, 0));
@@ -157,14 +157,16 @@ backend_event(struct backend *backend, int index)
         if (event->filter == kqueue_filters[i].filter) result.events = kqueue_filters[i].event;
     }
 
+#ifndef __APPLE__ /* where each filter has its own EOF, and poll(2) confuses them */
     /* EV_EOF may mean a half-close, a hang-up or an error, and may concern the
-     * other direction too. EVFILT_EXCEPT also fires for it. */
+     * other direction too. EVFILT_EXCEPT may also fire for it. */
     if (event->flags & EV_EOF) {
         struct pollfd state = {.fd = result.fd, .events = POLLIN | POLLOUT | POLLPRI};
 
         if (result.events == POLLPRI) result.events = POLLHUP;
         if (poll(&state, 1, 0) > 0) result.events |= state.revents & ~POLLNVAL;
     }
+#endif
     return result;
 }
 

@@ -14,7 +14,6 @@ readiness_of(int revents)
     return events;
 }
 
-/* macOS cannot poll(2) a terminal or other device. */
 static int
 readiness_probe_by_select(int fd, int events)
 {
@@ -41,12 +40,18 @@ readiness_probe_by_select(int fd, int events)
 static int
 readiness_probe(int fd, int events)
 {
+#ifdef __APPLE__
+    /* Its poll(2) refuses some devices, misses the end of a named FIFO, and
+     * takes a half-close for a hang-up. */
+    return readiness_probe_by_select(fd, events);
+#else
     struct pollfd state = {.fd = fd, .events = (short)events};
 
     while (poll(&state, 1, 0) < 0) {
         if (errno != EINTR) return -1;
     }
     return state.revents & POLLNVAL ? readiness_probe_by_select(fd, events) : readiness_of(state.revents);
+#endif
 }
 
 struct readiness {

@@ -47,3 +47,21 @@ series_git() {
   git -C build/src --git-dir=../series.git --work-tree=. -c core.autocrlf=false -c commit.gpgsign=false \
     -c core.hooksPath=/dev/null -c gc.auto=0 "$@"
 }
+
+# Where the Ruby that is installed in build/NAME is compiled.
+tree_of() {
+  if [[ $1 == ruby ]]; then echo build/src; else echo "build/$1-src"; fi
+}
+
+# conda_environment NAME PACKAGE...: installs conda-forge's packages in build/conda/NAME.
+conda_environment() {
+  [[ ! -d build/conda/$1/conda-meta ]] || return 0
+  command -v micromamba >/dev/null || die "This needs micromamba, to install from conda-forge: ${*:2}"
+  step "Installing ${*:2}" micromamba create -y -p "$PWD/build/conda/$1" -c conda-forge "${@:2}"
+}
+
+# install_gems RUBY_PREFIX GEM...: installs what $GEM_HOME lacks.
+install_gems() {
+  step "Installing ${*:2}" "$1/bin/ruby" -rrubygems/gem_runner -e 'Gem::GemRunner.new.run(ARGV)' -- \
+    install --no-document --conservative --install-dir "$GEM_HOME" "${@:2}"
+}

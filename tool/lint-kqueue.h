@@ -1,0 +1,4 @@
+/* Lets the linters read scheduler/kqueue.c on Linux, with FreeBSD's <sys/event.h>. */
+#include "ruby/internal/config.h"
+#undef BUILTIN_SCHEDULER_EPOLL
+#define BUILTIN_SCHEDULER_KQUEUE 1
