@@ -91,12 +91,16 @@ struct rb_execution_context_struct *rb_builtin_scheduler_task_base(struct rb_thr
 /* Interrupts. */
 bool rb_builtin_scheduler_redirect_interrupt(struct rb_thread_struct *th, VALUE error);
 bool rb_builtin_scheduler_run_main_interrupts(struct rb_thread_struct *th, bool signals);
+void rb_builtin_scheduler_thread_woken(struct rb_thread_struct *th);
+void rb_builtin_scheduler_resume_preempted(void);
 VALUE rb_builtin_scheduler_shield(VALUE (*function)(VALUE), VALUE argument);
+VALUE rb_builtin_scheduler_relock(VALUE (*function)(VALUE), VALUE mutex);
 
 /* Sleeping and locking. */
 void rb_builtin_scheduler_checkpoint(void);
 void rb_builtin_scheduler_pass(void);
 void rb_builtin_scheduler_sleep(const struct timeval *timeout);
+void rb_builtin_scheduler_mutex_unlock(VALUE mutex);
 bool rb_builtin_scheduler_mutex_sleep(VALUE mutex, VALUE timeout);
 bool rb_builtin_scheduler_mutex_wait_blocking(VALUE mutex);
 
@@ -114,6 +118,8 @@ void rb_builtin_scheduler_io_close(VALUE io);
 /* Calls that would block. */
 bool rb_builtin_scheduler_fifo_p(const char *path, int flags);
 int rb_builtin_scheduler_fifo_open(VALUE path, int flags);
+bool rb_builtin_scheduler_lingers_p(int fd);
+int rb_builtin_scheduler_linger(int fd);
 int rb_builtin_scheduler_io_lock(struct rb_io *io, rb_blocking_function_t *function, void *try_argument, void *wait_argument);
 VALUE rb_builtin_scheduler_io_offload(struct rb_io *io, rb_blocking_function_t *function, void *argument);
 const char *rb_builtin_scheduler_copy_stream(struct rb_io *source, struct rb_io *destination,

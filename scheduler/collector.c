@@ -43,7 +43,7 @@ task_mark(const struct task *task)
     rb_gc_mark(task->last_status);
     rb_gc_mark(task->interrupts);
     rb_gc_mark(task->interrupt_masks);
-    rb_gc_mark(task->blocker);
+    rb_gc_mark(task->announcement.blocker);
     rb_gc_mark(task->early_unblock);
     rb_gc_mark(task->thread_error);
     rb_gc_mark(task->foreign_joiners);

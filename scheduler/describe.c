@@ -14,7 +14,7 @@ describe_blocker(VALUE blocker)
 static const char *
 describe_activity(const struct task *task)
 {
-    const struct wait *wait = task->wait;
+    const struct task_wait *wait = task->wait;
 
     if (!wait) return task->queued ? "ready" : "running";
     if (wait->state != WAIT_PENDING) return "ready";
@@ -37,7 +37,7 @@ describe_activity(const struct task *task)
     }
 }
 
-static const struct wait *
+static const struct task_wait *
 describe_pending_wait(const struct task *task)
 {
     return task->wait && task->wait->state == WAIT_PENDING ? task->wait : NULL;
@@ -45,7 +45,7 @@ describe_pending_wait(const struct task *task)
 
 /* The VM hides some of its own locks, which must not reach Ruby code. */
 static VALUE
-describe_target(const struct wait *wait)
+describe_target(const struct task_wait *wait)
 {
     return !SPECIAL_CONST_P(wait->target) && !RBASIC_CLASS(wait->target) ? Qnil : wait->target;
 }
@@ -84,7 +84,7 @@ static void
 describe_task(VALUE text, const struct task *task)
 {
     const struct scheduler *s = task->scheduler;
-    const struct wait *wait = describe_pending_wait(task);
+    const struct task_wait *wait = describe_pending_wait(task);
 
     rb_str_catf(text, "  %"PRIsVALUE" %s%s", rb_any_to_s(task_fiber(task)), wait ? "waits for " : "is ", describe_activity(task));
     if (wait) {

@@ -92,7 +92,7 @@ descriptor_register(struct scheduler *s, struct descriptor *descriptor, int even
 /* Adds `watch` to `wait`. Returns false if the backend cannot report all of its
  * events, and the caller must probe for them. */
 static inline bool
-descriptor_watch(struct scheduler *s, struct wait *wait, struct watch *watch, size_t owner)
+descriptor_watch(struct scheduler *s, struct task_wait *wait, struct watch *watch, size_t owner)
 {
     struct descriptor *descriptor = watch->descriptor;
     int events = watch->events & BACKEND_EVENTS;

@@ -8,7 +8,7 @@ task_initialize(struct task *task, struct scheduler *s, rb_execution_context_t *
         .base = base,
         .scheduler = s,
         .last_status = Qnil,
-        .blocker = Qundef,
+        .announcement.blocker = Qundef,
         .early_unblock = Qundef,
         .result = Qnil,
     };
@@ -18,11 +18,12 @@ task_initialize(struct task *task, struct scheduler *s, rb_execution_context_t *
 static VALUE
 task_start(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
 {
-    VALUE masks = s->thread->pending_interrupt_mask_stack;
-
+    /* Each new fiber has a time slice of its own, so a stream of them must pause too. */
+    if (s->current != &s->main && !s->thread->blocking) wait_checkpoint(s);
     if (s->phase >= PHASE_SWEEPING) rb_raise(eFiberError, "scheduler is closing");
 
     /* As a new thread does, it starts with its creator's masks. */
+    VALUE masks = s->thread->pending_interrupt_mask_stack;
     masks = RARRAY_LEN(masks) ? rb_obj_hide(rb_ary_dup(masks)) : Qfalse;
 
     VALUE fiber = rb_fiber_task_new(rb_block_proc(), argc, argv, kw_splat);
@@ -125,7 +126,7 @@ task_wake_joiners(struct scheduler *s, struct task *task)
     ccan_list_for_each(&task->joiners, place, node) place_wake(s, place);
 
     if (!scheduler_drained_p(s)) return;
-    for (struct wait *wait = s->main.wait; wait; wait = wait->outer) {
+    for (struct task_wait *wait = s->main.wait; wait; wait = wait->outer) {
         if (wait->kind == WAIT_RUN) wait_wake(s, wait, WAIT_WOKEN);
     }
 }
@@ -144,7 +145,8 @@ rb_builtin_scheduler_task_finish(rb_execution_context_t *ec, int state, VALUE va
 
     VALUE error = state == TAG_RAISE || state == TAG_FATAL ? ec->errinfo : state ? rb_vm_make_jump_tag_but_local_jump(state, ec->errinfo) : Qnil;
 
-    task->killed = true; /* too late for that */
+    task->ending = true;
+    task->killed = false; /* closing must still be able to cancel the error handler */
     ec->errinfo = Qnil;
     if (RARRAY_LEN(th->pending_interrupt_queue)) rb_ary_clear(th->pending_interrupt_queue);
 

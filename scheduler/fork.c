@@ -4,7 +4,7 @@
 static void
 fork_drop_task(struct scheduler *s, struct task *task, const struct task *survivor)
 {
-    for (struct wait *wait = task->wait; wait; wait = wait->outer) {
+    for (struct task_wait *wait = task->wait; wait; wait = wait->outer) {
         wait_unregister(s, wait);
         if (wait->ec != task->base) fiber_set_task(wait->ec, NULL);
         if (task != survivor) rb_fiber_task_abandon(wait->ec->fiber_ptr);
@@ -38,7 +38,11 @@ rb_builtin_scheduler_atfork(rb_thread_t *th)
 
     const struct task *survivor = th == GET_THREAD() ? s->current : NULL;
 
+    /* As Timeout's thread is gone, so are the open timeouts. */
+    for (struct rb_scheduler_timeout *timeout; survivor && (timeout = timeouts_find(s, Qundef)) != NULL;) timeout->expired = true;
+
     s->sleeping = false;
+    s->preempted = NULL;
     s->observer = NULL;
     s->uncollected_count = s->cancelled_count = 0;
     for (struct task *task; (task = ccan_list_top(&s->live, struct task, live_node)) != NULL;) fork_drop_task(s, task, survivor);

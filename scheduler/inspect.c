@@ -9,7 +9,7 @@ inspect_set(VALUE hash, const char *key, VALUE value)
 static VALUE
 inspect_task(const struct task *task)
 {
-    const struct wait *wait = describe_pending_wait(task);
+    const struct task_wait *wait = describe_pending_wait(task);
     VALUE entry = rb_hash_new(), target = wait ? describe_target(wait) : Qnil;
 
     if (wait && wait->kind == WAIT_SELECT) {

@@ -11,7 +11,7 @@ join_park(VALUE argument)
 {
     struct join *join = (struct join *)argument;
     struct scheduler *s = join->task->scheduler;
-    struct wait wait = wait_new(s, WAIT_JOIN, task_fiber(join->task), join->deadline);
+    struct task_wait wait = wait_new(s, WAIT_JOIN, task_fiber(join->task), join->deadline);
 
     join->place.wait = &wait;
     wait_park(s, &wait);
@@ -52,7 +52,10 @@ join_task(VALUE fiber, VALUE limit)
         rb_raise(eFiberError, "can't join a fiber that was not started by Fiber.schedule on the built-in scheduler");
     }
 
-    if (!task->joinable) {
+    if (task->joinable) {
+        if (scheduler_of_thread(GET_THREAD())) wait_checkpoint(current_scheduler());
+    }
+    else {
         if (task_is_caller_p(task)) rb_raise(eFiberError, "a fiber can't join itself");
 
         if (task->scheduler->thread == GET_THREAD()) {

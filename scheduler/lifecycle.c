@@ -170,7 +170,7 @@ scheduler_detach(struct scheduler *s, bool forked)
     rb_thread_t *th = s->thread;
 
     /* A trap handler may be doing this in the middle of a wait. */
-    for (struct wait *wait = s->main.wait; wait; wait = wait->outer) {
+    for (struct task_wait *wait = s->main.wait; wait; wait = wait->outer) {
         wait_unregister(s, wait);
         fiber_set_task(wait->ec, NULL);
     }

@@ -103,15 +103,29 @@ loop_sleep_for_events(struct scheduler *s, const rb_hrtime_t *duration)
     if (s->job_count) pool_collect_finished(s);
 }
 
+/* A thread that was woken counts as a sleeper until it has the GVL. */
+static bool
+other_threads_stuck_p(const rb_thread_t *own)
+{
+    const rb_thread_t *th;
+
+    if (rb_ractor_sleeper_thread_num(own->ractor) + 1 < rb_ractor_living_thread_num(own->ractor)) return false;
+
+    ccan_list_for_each(&own->ractor->threads.set, th, lt_node) {
+        if (th == own) continue;
+        if (th->status != THREAD_STOPPED_FOREVER || RUBY_VM_INTERRUPTED(th->ec)) return false;
+        if (th->locking_mutex && !RTEST(rb_mutex_locked_p(th->locking_mutex))) return false;
+    }
+    return true;
+}
+
 /* A blocking fiber that can never get its Mutex is told so, as without us. */
 static bool
 loop_refuse_hopeless_lock(struct scheduler *s)
 {
-    const rb_ractor_t *ractor = s->thread->ractor;
-    struct wait *wait = s->main.wait;
+    struct task_wait *wait = s->main.wait;
 
-    if (wait->kind != WAIT_BLOCKING_LOCK || s->thread->vm->thread_ignore_deadlock) return false;
-    if (rb_ractor_sleeper_thread_num((rb_ractor_t *)ractor) + 1 < rb_ractor_living_thread_num(ractor)) return false;
+    if (wait->kind != WAIT_BLOCKING_LOCK || s->thread->vm->thread_ignore_deadlock || !other_threads_stuck_p(s->thread)) return false;
 
     wait_wake(s, wait, WAIT_TIMED_OUT);
     return true;

@@ -56,7 +56,7 @@ offload_await(VALUE argument)
     rb_hrtime_t retry_delay = FIRST_RETRY_DELAY;
 
     for (enum job_state state; (state = pool_state(job, offload->grace)) != JOB_DONE;) {
-        struct wait wait = wait_new(s, offload->kind, offload->target, offload->deadline ? offload->deadline : NO_DEADLINE);
+        struct task_wait wait = wait_new(s, offload->kind, offload->target, offload->deadline ? offload->deadline : NO_DEADLINE);
 
         offload->grace = 0;
         if (state == JOB_CALLING) {
@@ -98,6 +98,7 @@ offload_finish(struct offload *offload)
     struct scheduler *s = offload->scheduler;
     struct job *job = offload->job;
     rb_execution_context_t *ec = s->thread->ec;
+    VALUE scheduler = s->self;
     int state;
 
     s->job_count++;
@@ -127,6 +128,7 @@ offload_finish(struct offload *offload)
 
     if (offload->descriptor) ccan_list_del(&job->descriptor_node);
     s->job_count--;
+    RB_GC_GUARD(scheduler);
     ec->errinfo = offload->error;
     return state;
 }

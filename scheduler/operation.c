@@ -5,6 +5,8 @@
  * of them rather than all.
  */
 
+#include <termios.h>
+
 /* A descriptor that was just found ready nearly always answers at once. Waiting
  * that long keeps `puts` to a terminal from switching fibers. */
 #define READY_CALL_GRACE (2 * RB_HRTIME_PER_MSEC)
@@ -40,6 +42,15 @@ operation_deadline(struct operation *op)
     return op->deadline;
 }
 
+/* With VMIN at 0, a read returns in time although the terminal is never ready. */
+static bool
+terminal_times_out_p(int fd)
+{
+    struct termios mode;
+
+    return tcgetattr(fd, &mode) == 0 && !(mode.c_lflag & ICANON) && mode.c_cc[VMIN] == 0;
+}
+
 /* For a descriptor in blocking mode, whose mode other processes may rely on.
  * Even when ready it can block, if it has little room or another process is
  * quicker. Returns false if no worker is free, and the call was not made. */
@@ -54,8 +65,9 @@ operation_try_in_worker(struct operation *op, ssize_t *result)
         .grace = READY_CALL_GRACE,
     };
     rb_hrtime_t deadline = operation_deadline(op);
+    int fd = op->descriptor->fd;
 
-    if (op->direction && readiness_probe(op->descriptor->fd, op->direction) == 0) {
+    if (op->direction && readiness_probe(fd, op->direction) == 0 && !(op->direction == POLLIN && terminal_times_out_p(fd))) {
         errno = EAGAIN;
         *result = -1;
         return true;
@@ -90,7 +102,7 @@ operation_first_in_line_p(const struct operation *op)
 static bool
 operation_wait_for_turn(struct operation *op)
 {
-    struct wait wait = wait_new(op->scheduler, WAIT_IO, op->io->self, operation_deadline(op));
+    struct task_wait wait = wait_new(op->scheduler, WAIT_IO, op->io->self, operation_deadline(op));
 
     wait.events = op->direction;
     op->place.wait = &wait;
@@ -215,6 +227,7 @@ operation_perform(struct operation *op)
 {
     struct scheduler *s = op->scheduler;
     rb_execution_context_t *ec = s->thread->ec;
+    VALUE scheduler = s->self;
     enum ruby_tag_type state;
     volatile ssize_t result = -1;
 
@@ -228,6 +241,7 @@ operation_perform(struct operation *op)
     if ((state = EC_EXEC_TAG()) == TAG_NONE) result = operation_loop(op);
     EC_POP_TAG();
     operation_leave_line(op);
+    RB_GC_GUARD(scheduler);
 
     if (state != TAG_NONE) EC_JUMP_TAG(ec, state);
     return operation_result(result);

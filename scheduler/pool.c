@@ -49,7 +49,7 @@ struct job {
     void *callback_value;        /* the argument, and then the result */
 
     /* Under the GVL. */
-    struct wait *wait;
+    struct task_wait *wait;
     struct ccan_list_node descriptor_node;
     rb_unblock_function_t *unblock;
     void *unblock_data;
@@ -197,7 +197,8 @@ pool_worker(void *unused)
 static int
 pool_start_worker(void)
 {
-    static const int unblocked[] = {WORKER_SIGNAL, SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+    /* With the last two blocked, a background job would fail rather than stop. */
+    static const int unblocked[] = {WORKER_SIGNAL, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTTIN, SIGTTOU};
     pthread_attr_t attributes;
     pthread_t thread;
     sigset_t blocked, previous;

@@ -72,7 +72,7 @@ readiness_park(struct scheduler *s, const struct readiness *request)
 
     for (;;) {
         struct watch watch = {.descriptor = descriptor, .events = request->events};
-        struct wait wait = wait_new(s, request->kind, request->target, request->deadline);
+        struct task_wait wait = wait_new(s, request->kind, request->target, request->deadline);
 
         wait.events = request->events;
         wait.watches = &watch;

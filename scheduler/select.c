@@ -101,7 +101,7 @@ selection_check_open(const struct selection *selection)
 static bool
 selection_park(struct scheduler *s, struct selection *selection, rb_hrtime_t deadline)
 {
-    struct wait wait = wait_new(s, WAIT_SELECT, Qnil, deadline);
+    struct task_wait wait = wait_new(s, WAIT_SELECT, Qnil, deadline);
 
     wait.watches = selection->watches;
     wait.watch_count = selection->count;

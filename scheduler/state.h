@@ -58,10 +58,10 @@ enum wait_kind {
     WAIT_OFFLOAD,
 };
 
-struct wait {
+struct task_wait {
     struct task *task;
     rb_execution_context_t *ec; /* the fiber that waits */
-    struct wait *outer;
+    struct task_wait *outer;
     enum wait_kind kind;
     enum wait_state state;
     VALUE target;               /* only for describing the wait */
@@ -75,7 +75,7 @@ struct wait {
 /* One wait's interest in one descriptor. */
 struct watch {
     struct ccan_list_node node;
-    struct wait *wait;
+    struct task_wait *wait;
     struct descriptor *descriptor;
     int events;
     int ready;  /* the poll(2) bits that ended the wait */
@@ -86,7 +86,7 @@ struct watch {
 struct place {
     struct ccan_list_node node;
     struct task *task;
-    struct wait *wait; /* while it waits */
+    struct task_wait *wait; /* while it waits */
 };
 
 /* What we know of a descriptor number. It outlives the files that have it. */
@@ -113,9 +113,15 @@ struct rb_scheduler_timeout {
     VALUE exception;
 };
 
+/* What core is about to wait for, through an overridden hook. */
+struct announcement {
+    VALUE blocker;         /* Qundef if nothing */
+    size_t stray_unblocks; /* the task's count at that time */
+};
+
 struct task {
     struct ccan_list_node ready_node;
-    struct wait *wait;
+    struct task_wait *wait;
     rb_execution_context_t *ec;   /* where to switch to */
     rb_execution_context_t *base; /* its first fiber, which owns this struct */
     struct scheduler *scheduler;
@@ -123,7 +129,10 @@ struct task {
     bool queued;
     bool rescan_due; /* the GC has been told that the fiber changed */
     bool has_waited;
+    bool blocks_thread; /* it was in a blocking fiber when it was preempted */
+    bool thread_woken;  /* and its sleep there was ended meanwhile */
     bool killed;
+    bool ending; /* its block is over */
     bool cancelled;
     bool joinable; /* `result` is final */
     bool finished;
@@ -131,14 +140,15 @@ struct task {
     bool collected;
     bool sleep_timed_out;
     unsigned char calls_without_wait;
-    unsigned int shield_depth;
+    unsigned int shield_depth, relock_depth;
     rb_hrtime_t slice_end;
 
     /* The thread's fields of the same meaning, while another task is current. */
     VALUE last_status, interrupts, interrupt_masks;
     struct rb_mutex_struct *mutexes;
 
-    VALUE blocker;        /* what core is about to wait for through an overridden hook */
+    struct announcement announcement;
+    size_t stray_unblocks; /* how many found no wait for their blocker */
     VALUE early_unblock;  /* the blocker of an unblock that came before its wait */
     VALUE thread_error;   /* a Thread#raise that arrived during Fiber.blocking */
     struct nogvl_call *offered_call;
@@ -154,7 +164,7 @@ struct task {
 struct timer {
     rb_hrtime_t deadline;
     size_t sequence;
-    struct wait *wait;
+    struct task_wait *wait;
 };
 
 enum hook {
@@ -199,6 +209,7 @@ struct scheduler {
     size_t ready_count;
     size_t round_left;    /* tasks to run before looking at timers and descriptors */
     struct task *finished; /* its stack is released once we are off it */
+    struct task *preempted; /* by the main task's interrupts */
     void (*observer)(struct scheduler *, enum observation);
     bool sleeping;
     bool main_interrupted;
@@ -251,4 +262,4 @@ static void pool_collect_finished(struct scheduler *s);
 static void pool_replace_backend(struct scheduler *s, const struct backend *fresh);
 static void descriptor_stop_jobs(struct descriptor *descriptor);
 static void descriptors_dispatch(struct scheduler *s, int count);
-static rb_hrtime_t timeouts_deliver(struct scheduler *s, struct wait *wait);
+static rb_hrtime_t timeouts_deliver(struct scheduler *s, struct task_wait *wait);

@@ -106,7 +106,7 @@ task_switch(struct scheduler *s, struct task *to)
 }
 
 static inline void
-wait_unregister(struct scheduler *s, struct wait *wait)
+wait_unregister(struct scheduler *s, struct task_wait *wait)
 {
     if (wait->timer_index != NO_TIMER) timer_remove(s, wait);
 
@@ -121,7 +121,7 @@ wait_unregister(struct scheduler *s, struct wait *wait)
 }
 
 static inline void
-wait_wake(struct scheduler *s, struct wait *wait, enum wait_state state)
+wait_wake(struct scheduler *s, struct task_wait *wait, enum wait_state state)
 {
     if (wait->state != WAIT_PENDING) return;
 

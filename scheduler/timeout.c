@@ -34,7 +34,7 @@ timeouts_find(const struct scheduler *s, VALUE exception)
 /* Raises for a block that has expired, unless handle_interrupt defers it.
  * Returns when the next one expires. */
 static rb_hrtime_t
-timeouts_deliver(struct scheduler *s, struct wait *wait)
+timeouts_deliver(struct scheduler *s, struct task_wait *wait)
 {
     if (wait->task->shield_depth) return NO_DEADLINE;
 

@@ -94,7 +94,7 @@ timer_settle(struct scheduler *s, size_t index, struct timer timer)
 }
 
 static void
-timer_add(struct scheduler *s, struct wait *wait, rb_hrtime_t deadline)
+timer_add(struct scheduler *s, struct task_wait *wait, rb_hrtime_t deadline)
 {
     struct timer timer = {.deadline = deadline, .sequence = s->timer_sequence++, .wait = wait};
 
@@ -103,7 +103,7 @@ timer_add(struct scheduler *s, struct wait *wait, rb_hrtime_t deadline)
 }
 
 static void
-timer_remove(struct scheduler *s, struct wait *wait)
+timer_remove(struct scheduler *s, struct task_wait *wait)
 {
     size_t index = wait->timer_index, last = rb_darray_size(s->timers) - 1;
 

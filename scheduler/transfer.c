@@ -146,6 +146,11 @@ transfer_attempt_natively(struct transfer *transfer)
     struct rb_io *io = transfer->op.io;
     ssize_t result;
 
+    /* Its owner may have put a pipe behind the number. */
+    if (UNLIKELY(io->mode & FMODE_EXTERNAL) && io->scheduling.file_kind >= FILE_DISK && file_kind_of(io->fd) != FILE_DISK) {
+        io->scheduling.file_kind = FILE_UNKNOWN;
+    }
+
     /* Neither a server's sockets, which are duplex, nor a cached file is worth an fstat. */
     if (UNLIKELY(io->scheduling.file_kind == FILE_UNKNOWN)) {
         bool duplex = io->mode & FMODE_DUPLEX;

@@ -8,10 +8,10 @@
 /* Most tasks wait again within this many calls, and never pay for the clock. */
 #define CALLS_BEFORE_SLICE 4
 
-static inline struct wait
+static inline struct task_wait
 wait_new(struct scheduler *s, enum wait_kind kind, VALUE target, rb_hrtime_t deadline)
 {
-    return (struct wait){
+    return (struct task_wait){
         .task = s->current,
         .ec = s->thread->ec,
         .kind = kind,
@@ -22,7 +22,7 @@ wait_new(struct scheduler *s, enum wait_kind kind, VALUE target, rb_hrtime_t dea
 }
 
 static inline void
-wait_check_interrupts(struct scheduler *s, const struct wait *wait)
+wait_check_interrupts(struct scheduler *s, const struct task_wait *wait)
 {
     rb_execution_context_t *ec = wait->ec;
 
@@ -35,11 +35,11 @@ wait_check_interrupts(struct scheduler *s, const struct wait *wait)
 }
 
 static void
-wait_check_phase(struct scheduler *s, const struct wait *wait)
+wait_check_phase(struct scheduler *s, const struct task_wait *wait)
 {
     if (s->phase == PHASE_CLOSED) rb_raise(eFiberError, "scheduler was closed during this wait");
 
-    if (wait->task != &s->main && !wait->task->shield_depth) {
+    if (wait->task != &s->main && wait->task->shield_depth == wait->task->relock_depth) {
         wait->ec->errinfo = RUBY_FATAL_TASK_KILLED;
         EC_JUMP_TAG(wait->ec, TAG_FATAL);
     }
@@ -47,7 +47,7 @@ wait_check_phase(struct scheduler *s, const struct wait *wait)
 
 /* One timer serves the wait's own deadline and those of Timeout blocks. */
 static inline void
-wait_set_timer(struct scheduler *s, struct wait *wait)
+wait_set_timer(struct scheduler *s, struct task_wait *wait)
 {
     rb_hrtime_t deadline = wait->deadline;
 
@@ -66,7 +66,7 @@ wait_set_timer(struct scheduler *s, struct wait *wait)
 }
 
 static inline void
-wait_until_turn(struct scheduler *s, struct wait *wait)
+wait_until_turn(struct scheduler *s, struct task_wait *wait)
 {
     struct task *task = wait->task;
 
@@ -90,10 +90,11 @@ wait_until_turn(struct scheduler *s, struct wait *wait)
 }
 
 static enum wait_state
-wait_park(struct scheduler *s, struct wait *wait)
+wait_park(struct scheduler *s, struct task_wait *wait)
 {
     struct task *task = wait->task;
     rb_execution_context_t *ec = wait->ec;
+    VALUE scheduler = s->self; /* a trap handler may close it meanwhile */
     enum ruby_tag_type state;
 
     wait->outer = task->wait;
@@ -116,6 +117,7 @@ wait_park(struct scheduler *s, struct wait *wait)
         task->calls_without_wait = 0;
     }
     observe(s, OBSERVE_RUNNING);
+    RB_GC_GUARD(scheduler);
 
     if (state != TAG_NONE) EC_JUMP_TAG(ec, state);
     return wait->state;
@@ -124,7 +126,7 @@ wait_park(struct scheduler *s, struct wait *wait)
 static inline enum wait_state
 wait_for(struct scheduler *s, enum wait_kind kind, VALUE target, rb_hrtime_t deadline)
 {
-    struct wait wait = wait_new(s, kind, target, deadline);
+    struct task_wait wait = wait_new(s, kind, target, deadline);
 
     return wait_park(s, &wait);
 }
@@ -133,7 +135,7 @@ wait_for(struct scheduler *s, enum wait_kind kind, VALUE target, rb_hrtime_t dea
 static void
 wait_hand_off(struct scheduler *s, struct task *next)
 {
-    struct wait wait = wait_new(s, WAIT_HANDOFF, Qnil, NO_DEADLINE);
+    struct task_wait wait = wait_new(s, WAIT_HANDOFF, Qnil, NO_DEADLINE);
 
     wait.state = WAIT_WOKEN;
     task_enqueue_first(s, s->current);

@@ -201,4 +201,32 @@ class TestBuiltinSchedulerCancellation < BuiltinSchedulerTest
       parked.kill
     end
   end
+
+  def test_timeout_of_the_main_program_passes_a_blocking_fiber_by
+    assert_program <<~RUBY, %w[main fiber]
+      gate = Queue.new
+      Fiber.schedule { sleep 0; Fiber.blocking { puts gate.pop } }
+      begin
+        Timeout.timeout(0.02) { scheduler.run }
+      rescue Timeout::Error
+        puts "main"
+        gate << "fiber"
+      end
+    RUBY
+  end
+
+  def test_timeout_of_a_blocking_fiber_that_is_parked_on_a_mutex
+    assert_program <<~RUBY, %w[Timeout::Error main]
+      mutex, gate = Mutex.new, Queue.new
+      Fiber.schedule { mutex.synchronize { gate.pop } }
+      Fiber.schedule do
+        Fiber.blocking { Timeout.timeout(0.02) { mutex.lock } }
+      rescue => error
+        puts error.class
+        gate.close
+      end
+      scheduler.run
+      puts "main"
+    RUBY
+  end
 end

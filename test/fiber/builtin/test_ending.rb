@@ -193,4 +193,60 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
       queue.pop
     RUBY
   end
+
+  {
+    blocking: "Fiber.blocking { sleep }",
+    stopped: "Thread.stop",
+    traced: "TracePoint.new(:c_call) { 10_000.times {} }.enable { rand while true }"
+  }.each do |state, code|
+    define_method(:"test_signal_reaches_the_main_program_past_a_#{state}_fiber") do
+      assert_program <<~RUBY, ["main"], status: :TERM
+        Thread.new { sleep 0.05; Process.kill(:TERM, $$); sleep }
+        Fiber.schedule { sleep 0; begin; #{code}; rescue Exception; puts "fiber"; end }
+        begin; scheduler.run; ensure; puts "main"; end
+      RUBY
+    end
+  end
+
+  def test_main_program_closes_the_io_of_a_blocking_fiber_that_it_interrupted
+    assert_program <<~RUBY, %w[IOError closed]
+      reader, _writer = IO.pipe
+      Thread.new { sleep 0.05; Process.kill(:INT, $$) }
+      Fiber.schedule { sleep 0; Fiber.blocking { reader.read(1) } rescue puts $!.class }
+      begin; scheduler.run; rescue Interrupt; reader.close; end
+      scheduler.run
+      puts "closed"
+    RUBY
+  end
+
+  def test_second_signal_ends_the_wait_for_a_mutex_that_a_thread_keeps
+    assert_program <<~RUBY, [], status: :TERM
+      Thread.current.report_on_exception = false
+      mutex = Mutex.new
+      Fiber.schedule { mutex.synchronize { ConditionVariable.new.wait(mutex) } }
+      Thread.new { mutex.synchronize { loop { sleep 0.05; Process.kill(:TERM, $$) } } }
+      scheduler.run
+    RUBY
+  end
+
+  def test_forked_child_forgets_open_timeouts
+    assert_program <<~RUBY, %w[child 0]
+      Fiber.schedule do
+        pid = Timeout.timeout(0.05) { fork { Fiber.set_scheduler(:builtin); Fiber.schedule { sleep 0.1; puts "child" }; Fiber.scheduler.run } }
+        puts Process.wait2(pid).last.exitstatus
+      end
+    RUBY
+  end
+
+  def test_scheduler_closed_by_a_trap_handler_outlives_the_wait
+    assert_program <<~RUBY, %w[1 FiberError]
+      scheduler = nil
+      Fiber.set_scheduler(nil)
+      Fiber.new { Fiber.set_scheduler(:builtin) && nil }.resume
+      trap(:USR1) { Fiber.set_scheduler(nil); 3.times { GC.start }; p ObjectSpace.each_object(Fiber::BuiltinScheduler).count.clamp(0, 1) }
+      reader, _writer = IO.pipe
+      Thread.new { sleep 0.05; Process.kill(:USR1, $$) }
+      Fiber.new { reader.read(1) rescue puts $!.class }.resume
+    RUBY
+  end
 end

@@ -135,4 +135,71 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
       [outcome { Timeout.timeout(0.001) { 100.times { Zlib::Deflate.new.deflate(text) } } }, Zlib.inflate(Zlib.deflate(text)) == text]
     end
   end
+
+  def test_cancelled_copy_leaves_the_file_after_the_last_byte_sent
+    with_file("x" * 2_000_000) do |path|
+      assert_in_fibers([Timeout::Error, 0]) do
+        near, far = socket_pair
+        near.setsockopt(:SOCKET, :SNDBUF, 9000)
+        source = closing(File.open(path))
+        cancelled = outcome { Timeout.timeout(0.02) { IO.copy_stream(source, near) } }
+        near.close
+        [cancelled, source.pos - far.read.size]
+      end
+    end
+  end
+
+  def test_open_file_description_lock
+    omit "needs 64-bit Linux" unless RUBY_PLATFORM.match?(/64-linux/)
+    lock = ->(file, type) { file.fcntl(38, [type].pack("sx30")) } # F_OFD_SETLKW
+    with_file do |path|
+      assert_waits(0) do
+        owner, other = closing([File.open(path, "w"), File.open(path, "w")])
+        lock.call(owner, 1)
+        [-> { lock.call(other, 1).tap { other.close } }, -> { owner.close }]
+      end
+    end
+  end
+
+  def test_lingering_close_lets_the_peer_read
+    assert_like_threads(true) do
+      server = tcp_server
+      near, far = closing([TCPSocket.new("127.0.0.1", server.addr[1]), server.accept])
+      size = fill(near)
+      near.setsockopt(Socket::Option.linger(true, 600))
+      reader = start { sleep(0.02) && far.read.size }
+      near.close
+      reader.value == size
+    end
+  end
+
+  def test_alias_of_a_file_that_has_become_a_pipe
+    with_file do |path|
+      assert_like_threads([200_000, 200_000]) do
+        reader, writer = blocking(pipe)
+        file = closing(File.open(path, "w"))
+        other = IO.for_fd(file.fileno, autoclose: false).tap { |io| io.syswrite("x") }
+        file.reopen(writer)
+        [start { other.syswrite("x" * 200_000) }, start { reader.read(200_000).size }].map(&:value)
+      end
+    end
+  end
+
+  def test_terminal_read_that_times_out_by_itself
+    require "io/console"
+    require "pty"
+    assert_like_threads(nil) { blocking(closing(PTY.open)).last.getch(min: 0, time: 0.1) }
+  end
+
+  def test_background_job_stops_when_it_reads_the_terminal
+    assert_program <<~RUBY, ["TTIN"]
+      require "pty"
+      job = "Fiber.set_scheduler(:builtin); Fiber.schedule { gets }"
+      shell = "pid = spawn(*ARGV, pgroup: true); puts Signal.signame(Process.wait2(pid, Process::WUNTRACED)[1].stopsig); Process.kill(9, pid)"
+      output, input, pid = PTY.spawn(#{EnvUtil.rubybin.dump}, "-e", shell, "--", #{EnvUtil.rubybin.dump}, "-e", job)
+      input.puts "line"
+      puts output.each_line.find { |line| !line.include?("line") }.chomp
+      Process.wait(pid)
+    RUBY
+  end
 end

@@ -73,4 +73,22 @@ class TestBuiltinSchedulerJoin < BuiltinSchedulerTest
     assert_program("scheduler.on_error { raise 'handler' }; Fiber.schedule { raise 'boom' }", [], /boom.*handler/m, status: 1)
     assert_program("scheduler.on_error { exit 4 }; Fiber.schedule { raise 'boom' }", [], status: 4)
   end
+
+  def test_joining_finished_fibers_starves_no_timer
+    assert_program <<~RUBY, ["stopped"]
+      stop = false
+      Fiber.schedule { sleep 0.01; stop = true }
+      Fiber.schedule {}.join until stop
+      puts "stopped"
+    RUBY
+  end
+
+  def test_signal_cancels_an_error_handler_that_waits
+    assert_program <<~RUBY, ["cancelled"], status: :TERM
+      scheduler.on_error { begin; sleep; ensure; puts "cancelled"; end }
+      Fiber.schedule { raise "failed" }
+      Fiber.schedule { sleep 0.01; Process.kill(:TERM, $$) }
+      scheduler.run
+    RUBY
+  end
 end

@@ -179,4 +179,49 @@ class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
     end
     assert_operator used, :<, 0.1
   end
+
+  def test_main_program_gets_a_mutex_whose_owner_waits_for_a_woken_thread
+    assert_program <<~RUBY, ["locked"]
+      mutex, requests, replies = Mutex.new, Queue.new, Queue.new
+      worker = Thread.new { loop { replies << requests.pop } }
+      Thread.pass until worker.stop?
+      Fiber.schedule { mutex.synchronize { sleep 0.01; requests << 1; replies.pop } }
+      mutex.synchronize { puts "locked" }
+    RUBY
+  end
+
+  def test_wake_up_reaches_the_wait_that_a_trap_handler_interrupted
+    assert_program <<~RUBY, %w[handler item]
+      queue = Queue.new
+      trap(:USR1) { sleep 0.01 while queue.empty?; puts "handler" }
+      Fiber.schedule { sleep 0.01; Process.kill(:USR1, $$); sleep 0.03; queue << "item" }
+      puts Enumerator.new { |items| items << queue.pop }.next
+    RUBY
+  end
+
+  def test_signal_that_comes_while_the_mutex_is_being_unlocked
+    assert_program <<~RUBY, ["woken"]
+      def scheduler.unblock(*) = super.tap { Thread.pass }
+      mutex, condition = Mutex.new, ConditionVariable.new
+      Fiber.schedule { mutex.synchronize { sleep 0.01; condition.wait(mutex) }; puts "woken" }
+      Fiber.schedule { mutex.synchronize { condition.signal } }
+    RUBY
+  end
+
+  def test_wake_up_that_comes_while_an_override_waits_for_its_own_lock
+    assert_program <<~RUBY, ["item"]
+      LOCK, queue = Mutex.new, Queue.new
+      def scheduler.block(blocker, *) = (LOCK.synchronize {} unless blocker == LOCK; super)
+      Fiber.schedule { LOCK.synchronize { sleep 0.01; queue << "item"; sleep 0.01 } }
+      Fiber.schedule { puts queue.pop }
+    RUBY
+  end
+
+  def test_a_stream_of_new_fibers_starves_no_timer
+    assert_program <<~RUBY, ["stopped"]
+      stop = false
+      Fiber.schedule { sleep 0.01; stop = true }
+      Fiber.schedule { Fiber.schedule {} until stop; puts "stopped" }
+    RUBY
+  end
 end
