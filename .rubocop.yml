@@ -18,3 +18,17 @@ Style/Documentation:
   Enabled: false
 Naming/RescuedExceptionsVariableName:
   PreferredName: error
+
+# It takes arrays of pairs for hashes.
+Style/HashEachMethods:
+  Enabled: false
+Style/MultilineBlockChain:
+  Enabled: false
+Layout/LeadingCommentSpace:
+  AllowRBSInlineAnnotation: true
+# ruby/spec asserts with `should ==`.
+Lint/Void:
+  Exclude: ["spec/**/*"]
+# These must not stall either.
+Lint/DeprecatedClassMethods:
+  Exclude: ["test/fiber/builtin/slow_resolver.rb"]

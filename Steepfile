@@ -1,8 +1,8 @@
 # frozen_string_literal: true
 
-target :sample do
+target :source do
   signature "sig"
-  check "sample"
-  library "cgi-escape", "etc", "net-http", "optparse", "socket", "timeout", "uri"
+  check "sample", "benchmark/run.rb", "benchmark/chart.rb"
+  library "cgi-escape", "etc", "net-http", "open3", "optparse", "socket", "timeout", "uri"
   configure_code_diagnostics(Steep::Diagnostic::Ruby.strict)
 end

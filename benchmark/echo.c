@@ -13,17 +13,17 @@
 
 enum { PAIRS = 50, MESSAGE_SIZE = 64 };
 
-static long
+static int
 checked(long result, const char *call)
 {
     if (result < 0) {
         perror(call);
         exit(EXIT_FAILURE);
     }
-    return result;
+    return (int)result;
 }
 
-#define CHECK(call) ((int)checked(call, #call))
+#define CHECK(call) checked(call, #call)
 
 static double
 now(void)

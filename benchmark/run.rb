@@ -41,12 +41,15 @@ class Bench
   def launch(engine, script, arguments, limit)
     ruby, gems = ENGINES.fetch(engine)
     command = ["#{BUILD}/#{ruby}/bin/ruby", "--yjit", "#{__dir__}/#{script}", *arguments]
-    Open3.popen2({ "ENGINE" => engine, "GEM_HOME" => "#{BUILD}/gems/#{gems}" }, *command, err: ["#{BUILD}/log/bench-#{engine}.log", "a"]) do |_, output, child|
-      watchdog = Thread.new { child.join(limit) || Process.kill(:KILL, child.pid) }
-      yield output, child.pid
+    output = IO.popen({ "ENGINE" => engine, "GEM_HOME" => "#{BUILD}/gems/#{gems}" }, command, err: ["#{BUILD}/log/bench-#{engine}.log", "a"])
+    watchdog = Thread.new { sleep(limit) && Process.kill(:KILL, output.pid) }
+    begin
+      yield output, output.pid
     ensure
-      watchdog&.kill
-      Process.kill(:KILL, child.pid) if child && !child.join(0.01)
+      watchdog.kill
+      watchdog.join
+      Process.kill(:KILL, output.pid)
+      output.close
     end
   rescue SystemCallError, IOError
     nil
@@ -71,7 +74,7 @@ class Bench
   end
 
   def median(samples, index = 0) = samples.map { |sample| sample.fetch(index) }.sort.fetch(samples.size / 2, 0.0)
-  def short(rate) = rate >= 1e6 ? format("%.2fM", rate / 1e6) : format("%.#{rate >= 1e5 ? 0 : 1}fk", rate / 1e3)
+  def short(rate) = rate >= 1e6 ? format("%.2fM", rate / 1e6) : format("%.3gk", [rate / 1e3, 999].min)
   def ratio(ours, theirs) = theirs.zero? ? "" : format("%.2fx", ours / theirs)
   def row(cells) = puts("| #{cells.join(" | ")} |")
   def heading(cells) = [cells, ["---"] * cells.size].each { |line| row(line) }
@@ -118,18 +121,16 @@ class Bench
   end
 
   def http_sample(engine, idle, busy, closing)
+    sockets = [] #: Array[TCPSocket]
     launch(engine, "http.rb", [], 15) do |output, pid|
       port = output.gets.to_i
-      sockets = Array.new(0) { TCPSocket.new("127.0.0.1", port) }
       # Each makes one request, so that the server is known to hold it.
       (idle + 1).times.each_slice(500) do |slice|
         fresh = slice.map { TCPSocket.new("127.0.0.1", port).tap { |socket| (sockets << socket) && socket.write("GET / HTTP/1.1\r\n\r\n") } }
         fresh.each { |socket| socket.readpartial(100).end_with?("hello") or raise IOError }
       end
       wrk(port, pid, busy, closing)
-    ensure
-      sockets&.each(&:close)
-    end
+    end.tap { sockets.each(&:close) }
   end
 
   def http
@@ -141,7 +142,8 @@ class Bench
       medians = samples.transform_values { |list| median(list) }
       cells = samples.values.map { |list| list.empty? ? "fails" : "#{rate(list)}; #{median(list, 1).round(1)} ms; #{median(list, 2).round(1)} µs" }
       ours = medians.fetch("builtin")
-      row(["#{busy} busy, #{idle} idle, #{closing == 1 ? "one request each" : "keep-alive"}", *cells, ratio(ours, best_async(medians)), ratio(ours, best_gem(medians))])
+      title = "#{busy} busy, #{idle} idle, #{closing == 1 ? "one request each" : "keep-alive"}"
+      row([title, *cells, ratio(ours, best_async(medians)), ratio(ours, best_gem(medians))])
     end
   end
 

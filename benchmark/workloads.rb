@@ -62,7 +62,7 @@ module Workloads
   def echo(pairs = Array.new(PAIRS) { UNIXSocket.pair }, write: ->(io, text) { io.write(text) }, &read)
     read ||= ->(io) { io.readpartial(64) }
     [PAIRS * ROUNDS, lambda do
-      pairs.each { |_, far| Engine.spawn { ROUNDS.times { write.call(far, read.call(far)) } } }
+      pairs.map(&:last).each { |far| Engine.spawn { ROUNDS.times { write.call(far, read.call(far)) } } }
       Engine.sum(PAIRS) do |index|
         near = pairs[index].first
         (1..ROUNDS).count { write.call(near, MESSAGE) && read.call(near) == MESSAGE }
@@ -79,7 +79,6 @@ module Workloads
 
   def echo_nonblock
     echo do |io|
-      text = nil
       io.wait_readable while (text = io.read_nonblock(64, exception: false)) == :wait_readable
       text
     end

@@ -17,7 +17,7 @@ enum lane {
 static const int lane_limits[LANE_COUNT] = {[LANE_WORK] = 64, [LANE_LOOKUP] = 64, [LANE_WAIT] = 32};
 
 #define WORKER_IDLE_TIME (5 * RB_HRTIME_PER_SEC)
-#define WORKER_STACK_SIZE (1024 * 1024)
+#define WORKER_STACK_SIZE ((size_t)1024 * 1024)
 
 /* Ruby's handler for it does nothing, so it only makes a system call fail with EINTR. */
 #define WORKER_SIGNAL SIGVTALRM

@@ -159,7 +159,7 @@ transfer_attempt_natively(struct transfer *transfer)
             transfer_size(transfer) < LARGE_TRANSFER && (result = transfer_without_waiting(transfer)) >= 0) {
             return result;
         }
-        io->scheduling.file_kind = duplex ? FILE_SOCKET : file_kind_of(io->fd);
+        io->scheduling.file_kind = (int)(duplex ? FILE_SOCKET : file_kind_of(io->fd));
     }
 
     if (io->scheduling.file_kind == FILE_SOCKET && !transfer->from) {

@@ -7,7 +7,7 @@ class TestFiberMutexOwner < Test::Unit::TestCase
     mutexes = Array.new(100) { Thread::Mutex.new }
     Thread.new do
       mutexes.each(&:lock)
-      mutexes.shuffle(random: Random.new(1)).first(50).each(&:unlock)
+      mutexes.sample(50, random: Random.new(1)).each(&:unlock)
       assert_equal 50, mutexes.count(&:owned?)
     end.join
     assert_equal 0, mutexes.count(&:locked?)

@@ -85,7 +85,8 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
     lock = [Fcntl::F_WRLCK, IO::SEEK_SET, 0, 0, 0].pack("ssx4qqix4")
     with_file do |path|
       assert_waits(0) do
-        holder = closing(IO.popen([EnvUtil.rubybin, "-e", "(f = open(ARGV[0], 'w')).fcntl(#{Fcntl::F_SETLK}, #{lock.dump}.dup); puts; $>.flush; $stdin.read", path], "r+"))
+        program = "(f = open(ARGV[0], 'w')).fcntl(#{Fcntl::F_SETLK}, #{lock.dump}.dup); puts; $>.flush; $stdin.read"
+        holder = closing(IO.popen([EnvUtil.rubybin, "-e", program, path], "r+"))
         holder.gets
         [-> { File.open(path, "w") { |file| file.fcntl(Fcntl::F_SETLKW, lock.dup) } }, -> { holder.close }]
       end

@@ -15,10 +15,10 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
                -> { Process.wait(pid) }, -> { IO.select([reader]) }, -> { sleep 0 }]
       fibers = waits.map { |wait| Fiber.schedule { wait.call } }
       seen = scheduler.waits
-      assert_equal fibers, (seen.map { |wait| wait[:fiber] })
-      assert_equal [[:io, reader, IO::READABLE], [:timer, nil, nil], [:lock, mutex, nil], [:queue, queue, nil]],
-                   (seen.first(4).map { |wait| wait.values_at(:waiting_for, :target, :events) })
-      assert_equal [[:child, pid], [:select, [reader.fileno]], [:ready, nil]], (seen.last(3).map { |wait| wait.values_at(:waiting_for, :target) })
+      assert_equal(fibers, seen.map { |wait| wait[:fiber] })
+      assert_equal([[:io, reader, IO::READABLE], [:timer, nil, nil], [:lock, mutex, nil], [:queue, queue, nil]],
+                   seen.first(4).map { |wait| wait.values_at(:waiting_for, :target, :events) })
+      assert_equal([[:child, pid], [:select, [reader.fileno]], [:ready, nil]], seen.last(3).map { |wait| wait.values_at(:waiting_for, :target) })
       assert_equal [nil, true], [seen[0][:deadline], (now..now + 60).cover?(seen[1][:deadline])]
       fibers.reverse_each(&:kill)
     end
@@ -57,7 +57,7 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
   end
 
   def test_a_stall_is_reported_once_from_where_it_happens
-    assert_program(<<~RUBY, ["1", "true"])
+    assert_program(<<~RUBY, %w[1 true])
       require "stringio"
       $stderr = StringIO.new
       scheduler.stall_threshold = 0.2
@@ -71,7 +71,7 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
     with_scheduler do |scheduler|
       assert_nil scheduler.stall_threshold
       [0, -1, Float::NAN].each { |value| assert_raise(ArgumentError) { scheduler.stall_threshold = value } }
-      assert_equal [1.0, nil], ([1, nil].map { |value| (scheduler.stall_threshold = value) && scheduler.stall_threshold })
+      assert_equal([1.0, nil], [1, nil].map { |value| (scheduler.stall_threshold = value) && scheduler.stall_threshold })
     end
   end
 end

@@ -103,7 +103,8 @@ class TestBuiltinSchedulerInterface < BuiltinSchedulerTest
   end
 
   def test_scenario_reader_writer_and_failure
-    assert_program(<<~RUBY, %w[reader_waits writer_starts writer_done reader_done x 1 boom true true], /\A[^\n]*terminated with exception[^\n]*\n[^\n]*boom(?!.*terminated)/m)
+    one_report = /\A[^\n]*terminated with exception[^\n]*\n[^\n]*boom(?!.*terminated)/m
+    assert_program(<<~RUBY, %w[reader_waits writer_starts writer_done reader_done x 1 boom true true], one_report)
       Fiber.set_scheduler(nil)
       descriptors = -> { (0..63).select { |fd| File.exist?("/dev/fd/\#{fd}") } }
       before = descriptors.call
