@@ -154,7 +154,7 @@ backend_event(struct backend *backend, int index)
     }
 
     for (int i = 0; i < numberof(kqueue_filters); i++) {
-        if (event->filter == kqueue_filters[i].filter) result.events = kqueue_filters[i].event;
+        if ((int)event->filter == kqueue_filters[i].filter) result.events = kqueue_filters[i].event;
     }
 
 #ifndef __APPLE__ /* where each filter has its own EOF, and poll(2) confuses them */

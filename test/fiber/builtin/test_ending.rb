@@ -211,9 +211,9 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
   def test_main_program_closes_the_io_of_a_blocking_fiber_that_it_interrupted
     assert_program <<~RUBY, %w[IOError closed]
       reader, _writer = IO.pipe
-      Thread.new { sleep 0.05; Process.kill(:INT, $$) }
+      Thread.new { sleep 0.05; Process.kill(:TERM, $$) }
       Fiber.schedule { sleep 0; Fiber.blocking { reader.read(1) } rescue puts $!.class }
-      begin; scheduler.run; rescue Interrupt; reader.close; end
+      begin; scheduler.run; rescue SignalException; reader.close; end
       scheduler.run
       puts "closed"
     RUBY
