@@ -73,6 +73,9 @@ operation_try_in_worker(struct operation *op, ssize_t *result)
         return true;
     }
 
+    /* Parking would kill the fiber, and lose its last words. */
+    if (op->direction && op->scheduler->phase == PHASE_ABORTING) return false;
+
     offload.deadline = deadline ? deadline : 1;
     if (!offload_system_call(&offload, LANE_WAIT, op->function, op->argument, result)) return false;
     if (*result < 0 && errno == EINTR && deadline <= rb_hrtime_now()) rb_raise(rb_eIOTimeoutError, "%s", op->timeout_message);
