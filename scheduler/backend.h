@@ -16,8 +16,8 @@
 struct backend;
 
 struct backend_event {
-    int fd;       /* -1: only a wake-up */
-    uint32_t tag; /* as given to backend_watch */
+    int fd;       /* -1 for a child's exit or a wake-up */
+    uint32_t tag; /* as given to backend_watch; or the child's ID; or 0 */
     int events;   /* may include POLLHUP and POLLERR, watched or not */
 };
 
@@ -45,5 +45,7 @@ static struct backend_event backend_event(struct backend *backend, int index);
 /* Ends the current or the next backend_wait. Any thread; needs no GVL. */
 static void backend_wake(struct backend *backend);
 
-/* Returns a new descriptor that is readable once child `pid` has exited. */
-static int backend_open_child(rb_pid_t pid);
+/* Reports the exit of child `pid`, once. Fails if it cannot, as when the child
+ * has exited already. If that takes a descriptor, it is stored in `fd`, for the
+ * caller to close when it loses interest; the report may come even so. */
+static int backend_watch_child(struct backend *backend, rb_pid_t pid, int *fd);

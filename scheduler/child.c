@@ -8,6 +8,7 @@ struct child_wait {
     rb_pid_t pid;
     int flags;
     int fd;
+    struct place place;
     VALUE status;
 };
 
@@ -36,23 +37,38 @@ child_block(void *argument)
 # define child_block NULL
 #endif
 
-static VALUE
-child_wait_for_exit(VALUE argument)
+/* 0 stands for every child. */
+static void
+children_wake(struct scheduler *s, rb_pid_t pid)
 {
-    const struct child_wait *child = (struct child_wait *)argument;
-    struct readiness request = {descriptor_get(child->scheduler, child->fd), 0, POLLIN, NO_DEADLINE, WAIT_CHILD, PIDT2NUM(child->pid)};
+    const struct child_wait *child;
 
-    readiness_park(child->scheduler, &request);
+    ccan_list_for_each(&s->children, child, place.node) {
+        if (!pid || child->pid == pid) place_wake(s, &child->place);
+    }
+}
+
+static VALUE
+child_watch_begin(VALUE argument)
+{
+    struct child_wait *child = (struct child_wait *)argument;
+    struct scheduler *s = child->scheduler;
+    struct task_wait wait = wait_new(s, WAIT_CHILD, PIDT2NUM(child->pid), NO_DEADLINE);
+
+    child->place.wait = &wait;
+    ccan_list_add_tail(&s->children, &child->place.node);
+    s->watch_count++;
+    if (backend_watch_child(&s->backend, child->pid, &child->fd) == 0) wait_park(s, &wait);
     return Qnil;
 }
 
 static VALUE
-child_close_descriptor(VALUE argument)
+child_watch_end(VALUE argument)
 {
-    const struct child_wait *child = (struct child_wait *)argument;
-    struct descriptor *descriptor = descriptor_find(child->scheduler, child->fd);
+    struct child_wait *child = (struct child_wait *)argument;
 
-    if (descriptor) descriptor_close(child->scheduler, descriptor);
+    ccan_list_del(&child->place.node);
+    child->scheduler->watch_count--;
     close_own_descriptor(child->fd);
     return Qnil;
 }
@@ -60,15 +76,13 @@ child_close_descriptor(VALUE argument)
 static VALUE
 child_wait(struct scheduler *s, rb_pid_t pid, int flags)
 {
-    struct child_wait child = {.scheduler = s, .pid = pid, .flags = flags};
+    struct child_wait child = {.scheduler = s, .pid = pid, .flags = flags, .fd = -1};
     struct patience patience = {.kind = WAIT_CHILD, .target = PIDT2NUM(pid), .attempt = child_reap, .block = child_block, .argument = &child};
 
     if (child_reap(&child) || flags & WNOHANG) return child.status;
 
-    /* The kernel offers a descriptor only for the exit of one child. */
-    if (pid > 0 && !flags && (child.fd = backend_open_child(pid)) >= 0) {
-        rb_ensure(child_wait_for_exit, (VALUE)&child, child_close_descriptor, (VALUE)&child);
-    }
+    /* The kernel offers an event only for the exit of one child. */
+    if (pid > 0 && !flags) rb_ensure(child_watch_begin, (VALUE)&child, child_watch_end, (VALUE)&child);
     offload_until(s, &patience);
     return child.status;
 }

@@ -154,6 +154,7 @@ descriptors_rebuild(struct scheduler *s)
 
     if (fresh && backend_open(fresh) == 0) {
         pool_replace_backend(s, fresh);
+        children_wake(s, 0); /* their waiters go on in another way */
         rb_darray_for(s->descriptors, fd) {
             struct descriptor *descriptor = rb_darray_get(s->descriptors, fd);
             if (!descriptor) continue;
@@ -175,6 +176,7 @@ descriptors_dispatch(struct scheduler *s, int count)
         struct backend_event event = backend_event(&s->backend, i);
         struct descriptor *descriptor = descriptor_find(s, event.fd);
 
+        if (event.fd < 0 && event.tag) children_wake(s, (rb_pid_t)event.tag);
         if (!descriptor) continue;
         if (event.tag == descriptor->tag) {
             descriptor_ready(s, descriptor, event.events);

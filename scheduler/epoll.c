@@ -101,10 +101,15 @@ backend_wake(struct backend *backend)
 }
 
 static int
-backend_open_child(rb_pid_t pid)
+backend_watch_child(struct backend *backend, rb_pid_t pid, int *fd)
 {
 #ifdef SYS_pidfd_open
-    if (linux_shortcuts) return adopt_descriptor((int)syscall(SYS_pidfd_open, pid, 0));
+    if (linux_shortcuts) {
+        struct epoll_event event = epoll_event_for(-1, pid, EPOLLIN | EPOLLONESHOT);
+
+        *fd = adopt_descriptor((int)syscall(SYS_pidfd_open, pid, 0));
+        return *fd < 0 ? -1 : epoll_ctl(backend->queue, EPOLL_CTL_ADD, *fd, &event);
+    }
 #endif
     errno = ENOSYS;
     return -1;

@@ -47,15 +47,6 @@ kqueue_submit(int queue, struct kevent change)
     return kevent(queue, &change, 1, NULL, 0, NULL);
 }
 
-static int
-kqueue_create(void)
-{
-    int queue = kqueue();
-
-    if (queue >= 0) fcntl(queue, F_SETFD, FD_CLOEXEC);
-    return adopt_descriptor(queue);
-}
-
 static void
 backend_close(struct backend *backend, bool forked)
 {
@@ -70,7 +61,8 @@ static int
 backend_open(struct backend *backend)
 {
     backend->waker[0] = backend->waker[1] = -1;
-    backend->queue = kqueue_create();
+    backend->queue = adopt_descriptor(kqueue());
+    if (backend->queue >= 0) fcntl(backend->queue, F_SETFD, FD_CLOEXEC);
     if (backend->queue >= 0 && rb_cloexec_pipe(backend->waker) == 0) {
         rb_update_max_fd(backend->waker[0]);
         rb_update_max_fd(backend->waker[1]);
@@ -145,6 +137,7 @@ backend_event(struct backend *backend, int index)
     const struct kevent *event = &backend->events[index];
     struct backend_event result = {.fd = (int)event->ident, .tag = (uint32_t)(uintptr_t)event->udata};
 
+    if (event->filter == EVFILT_PROC) return (struct backend_event){.fd = -1, .tag = (uint32_t)event->ident};
     if (result.fd == backend->waker[0]) {
         char bytes[256];
 
@@ -177,14 +170,8 @@ backend_wake(struct backend *backend)
     while (write(backend->waker[1], "", 1) < 0 && errno == EINTR) continue;
 }
 
-/* A queue is readable while it has events. ESRCH: the child has exited already. */
 static int
-backend_open_child(rb_pid_t pid)
+backend_watch_child(struct backend *backend, rb_pid_t pid, int *fd)
 {
-    int queue = kqueue_create();
-
-    if (queue < 0 || kqueue_submit(queue, kevent_for(pid, EVFILT_PROC, EV_ADD, NOTE_EXIT, 0)) == 0) return queue;
-
-    close_own_descriptor(queue);
-    return -1;
+    return kqueue_submit(backend->queue, kevent_for(pid, EVFILT_PROC, EV_ADD | EV_ONESHOT, NOTE_EXIT, 0));
 }

@@ -42,6 +42,7 @@ scheduler_allocate(VALUE klass)
     s->next_trim = NO_DEADLINE;
     ccan_list_head_init(&s->ready);
     ccan_list_head_init(&s->live);
+    ccan_list_head_init(&s->children);
     ccan_list_head_init(&s->finished_jobs);
     return self;
 }

@@ -227,6 +227,7 @@ struct scheduler {
     size_t timer_sequence;
 
     rb_darray(struct descriptor *) descriptors;
+    struct ccan_list_head children; /* that are being waited for */
     size_t watch_count;
     size_t sleeper_count;
     int stale_polls;
@@ -261,5 +262,6 @@ static VALUE eFiberError;
 static void pool_collect_finished(struct scheduler *s);
 static void pool_replace_backend(struct scheduler *s, const struct backend *fresh);
 static void descriptor_stop_jobs(struct descriptor *descriptor);
+static void children_wake(struct scheduler *s, rb_pid_t pid);
 static void descriptors_dispatch(struct scheduler *s, int count);
 static rb_hrtime_t timeouts_deliver(struct scheduler *s, struct task_wait *wait);
