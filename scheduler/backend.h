@@ -46,6 +46,8 @@ static struct backend_event backend_event(struct backend *backend, int index);
 static void backend_wake(struct backend *backend);
 
 /* Reports the exit of child `pid`, once. Fails if it cannot, as when the child
- * has exited already. If that takes a descriptor, it is stored in `fd`, for the
- * caller to close when it loses interest; the report may come even so. */
+ * has exited already. If that takes a descriptor, it is stored in `fd`. */
 static int backend_watch_child(struct backend *backend, rb_pid_t pid, int *fd);
+
+/* Undoes that call, and perhaps all others for `pid`. A report may come even so. */
+static void backend_unwatch_child(struct backend *backend, rb_pid_t pid, int fd);

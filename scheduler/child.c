@@ -66,10 +66,12 @@ static VALUE
 child_watch_end(VALUE argument)
 {
     struct child_wait *child = (struct child_wait *)argument;
+    struct scheduler *s = child->scheduler;
 
     ccan_list_del(&child->place.node);
-    child->scheduler->watch_count--;
-    close_own_descriptor(child->fd);
+    s->watch_count--;
+    backend_unwatch_child(&s->backend, child->pid, child->fd);
+    children_wake(s, child->pid); /* they may have shared the watch */
     return Qnil;
 }
 

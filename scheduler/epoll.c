@@ -114,3 +114,9 @@ backend_watch_child(struct backend *backend, rb_pid_t pid, int *fd)
     errno = ENOSYS;
     return -1;
 }
+
+static void
+backend_unwatch_child(struct backend *backend, rb_pid_t pid, int fd)
+{
+    close_own_descriptor(fd);
+}

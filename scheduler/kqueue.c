@@ -175,3 +175,9 @@ backend_watch_child(struct backend *backend, rb_pid_t pid, int *fd)
 {
     return kqueue_submit(backend->queue, kevent_for(pid, EVFILT_PROC, EV_ADD | EV_ONESHOT, NOTE_EXIT, 0));
 }
+
+static void
+backend_unwatch_child(struct backend *backend, rb_pid_t pid, int fd)
+{
+    kqueue_submit(backend->queue, kevent_for(pid, EVFILT_PROC, EV_DELETE, 0, 0));
+}
