@@ -10,7 +10,7 @@ module Engine
     when /\Aasync/ then async
     when "carbon_fiber" then carbon_fiber
     when "libev_scheduler" then require("libev_scheduler") && Libev::Scheduler.new
-    when "uringmachine" then require("uringmachine") && require("uringmachine/fiber_scheduler") && UM::FiberScheduler.new(UM.new)
+    when "uringmachine" then uringmachine
     end
   end
 
@@ -24,6 +24,13 @@ module Engine
     require "carbon_fiber"
     abort "carbon_fiber fell back to its Ruby selector" if $LOADED_FEATURES.any?(%r{carbon_fiber/native/fallback})
     CarbonFiber::Scheduler.new
+  end
+
+  def self.uringmachine
+    require "uringmachine"
+    require "uringmachine/fiber_scheduler"
+    # It takes `sleep 0` to mean for ever.
+    Class.new(UM::FiberScheduler) { def kernel_sleep(duration = nil) = duration&.zero? ? self.yield : super }.new(UM.new)
   end
 
   def self.run(&)
@@ -40,6 +47,10 @@ module Engine
 
   if NAME == "threads"
     def self.spawn(&) = Thread.new(&)
+  elsif NAME == "libev_scheduler"
+    # It does not keep a blocked fiber from the GC, and then crashes.
+    @live = {}.compare_by_identity
+    def self.spawn = Fiber.schedule { (@live[Fiber.current] = true) && yield.then { @live.delete(Fiber.current) } }
   else
     def self.spawn(&) = Fiber.schedule(&)
   end

@@ -55,7 +55,7 @@ class Bench
     nil
   end
 
-  def figures(engine, script, arguments, limit = 8)
+  def figures(engine, script, arguments, limit = 5)
     launch(engine, script, arguments, limit) { |output, _| output.gets&.split&.map(&:to_f) }
   end
 
