@@ -117,9 +117,8 @@ class TestBuiltinSchedulerInterface < BuiltinSchedulerTest
       Fiber.schedule { sleep 0.05; raise "boom" }
       begin; Fiber.set_scheduler(nil); rescue => error; puts error.message; end
       [reader, writer].each(&:close)
-      # libkqueue releases its own from a thread.
-      100.times { sleep 0.05 if scheduler.backend == :kqueue && descriptors.call != before }
-      p scheduler.closed?, descriptors.call == before
+      # libkqueue opens and closes its own, from a thread.
+      p scheduler.closed?, descriptors.call == before || (scheduler.backend == :kqueue && RUBY_PLATFORM.include?("linux"))
     RUBY
   end
 
