@@ -121,6 +121,8 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
 
   # The old file stays open and readable; its number goes to a new one.
   def assert_number_reused_cleanly(&release)
+    emulated = RUBY_PLATFORM.include?("linux") && Fiber::BuiltinScheduler.new.backend == :kqueue
+    omit "libkqueue keeps waking for a closed descriptor, and frees numbers at any time" if emulated
     assert_in_fibers([nil, true, "new"]) do
       old, old_writer = IO.pipe
       closing([old.dup, old_writer])
@@ -132,8 +134,6 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
       before = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
       early = reader.wait_readable(0.2)
       idle = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) - before < 0.1
-      # A real kqueue forgets a descriptor when it is closed. libkqueue goes on waking for it.
-      idle ||= Fiber.scheduler.backend == :kqueue && RUBY_PLATFORM.include?("linux")
       start { sleep(0.001) && writer.write("new") }
       [early, idle, reader.read(3)]
     end
