@@ -53,6 +53,7 @@
 #endif
 
 /* Parking and waking. */
+#include "scheduler/prefetch.h"
 #include "scheduler/state.h"
 #include "scheduler/dispatch.c"
 #include "scheduler/timer.c"
@@ -77,6 +78,8 @@
 #include "scheduler/child.c"
 #include "scheduler/resolver.c"
 #include "scheduler/files.c"
+#include "scheduler/cached.c"
+#include "scheduler/copy.c"
 
 /* The lives of fibers and of the scheduler. */
 #include "scheduler/failure.c"

@@ -57,10 +57,12 @@ void rb_builtin_scheduler_thread_failed(struct rb_thread_struct *th);
 void rb_builtin_scheduler_atfork(struct rb_thread_struct *th);
 void rb_builtin_scheduler_describe_deadlock(struct rb_thread_struct *th, VALUE message);
 
-/* Hooks. Qundef means that Ruby code overrides the hook and must be called. */
-VALUE rb_builtin_scheduler_fiber(VALUE scheduler, int argc, VALUE *argv, int kw_splat);
+/* Hooks that call an override themselves. */
 VALUE rb_builtin_scheduler_kernel_sleep(VALUE scheduler, int argc, VALUE *argv);
 VALUE rb_builtin_scheduler_block(VALUE scheduler, VALUE blocker, VALUE timeout);
+
+/* Hooks. Qundef means that Ruby code overrides the hook and must be called. */
+VALUE rb_builtin_scheduler_fiber(VALUE scheduler, int argc, VALUE *argv, int kw_splat);
 VALUE rb_builtin_scheduler_unblock(VALUE scheduler, VALUE blocker, VALUE fiber);
 VALUE rb_builtin_scheduler_io_wait(VALUE scheduler, VALUE io, VALUE events, VALUE timeout);
 VALUE rb_builtin_scheduler_process_wait(VALUE scheduler, rb_pid_t pid, int flags);
@@ -83,9 +85,9 @@ void rb_builtin_scheduler_task_begin(struct rb_execution_context_struct *ec);
 NORETURN(void rb_builtin_scheduler_task_finish(struct rb_execution_context_struct *ec, int state, VALUE value));
 bool rb_builtin_scheduler_task_raise(struct rb_execution_context_struct *ec, VALUE exception);
 bool rb_builtin_scheduler_task_kill(struct rb_execution_context_struct *ec);
-bool rb_builtin_scheduler_task_running_p(const struct rb_execution_context_struct *ec);
+bool rb_builtin_scheduler_task_begin_scan(const struct rb_execution_context_struct *ec);
 void rb_builtin_scheduler_task_mark(const struct rb_execution_context_struct *ec);
-void rb_builtin_scheduler_task_scanned(const struct rb_execution_context_struct *ec);
+size_t rb_builtin_scheduler_take_wanted_slots(void);
 struct rb_execution_context_struct *rb_builtin_scheduler_task_base(struct rb_thread_struct *th);
 
 /* Interrupts. */
@@ -116,6 +118,7 @@ void rb_builtin_scheduler_fd_closing(int fd);
 void rb_builtin_scheduler_io_close(VALUE io);
 
 /* Calls that would block. */
+VALUE rb_builtin_scheduler_read_file(VALUE path);
 bool rb_builtin_scheduler_fifo_p(const char *path, int flags);
 int rb_builtin_scheduler_fifo_open(VALUE path, int flags);
 bool rb_builtin_scheduler_lingers_p(int fd);
@@ -140,7 +143,7 @@ int rb_builtin_scheduler_getaddrinfo(const char *node, const char *service, cons
 int rb_builtin_scheduler_getnameinfo(const struct sockaddr *address, size_t address_size,
                                      char *host, size_t host_size, char *service, size_t service_size, int flags);
 struct hostent *rb_builtin_scheduler_gethost(const char *key, size_t size, int family, VALUE *keeper);
-int rb_builtin_scheduler_start_lookup(void *(*function)(void *), void *data);
+int rb_builtin_scheduler_start_lookup(const char *node, int family, void *(*function)(void *), void *data);
 RUBY_SYMBOL_EXPORT_END
 
 #endif /* INTERNAL_SCHEDULER_BUILTIN_H */

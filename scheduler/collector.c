@@ -7,6 +7,23 @@
  * as a list in the scheduler would have to be walked by every GC.
  */
 
+/* Ruby leaves free slots in proportion to the number of objects. But a fiber
+ * that has run costs each minor GC as much as dozens do, and an IO, which has no
+ * write barrier, as much as several. More room makes those GCs rarer. */
+#define SLOTS_PER_RESCAN 32
+#define SLOTS_PER_WATCH 8
+
+static size_t wanted_slots; /* only the GC touches it */
+
+size_t
+rb_builtin_scheduler_take_wanted_slots(void)
+{
+    size_t slots = wanted_slots;
+
+    wanted_slots = 0;
+    return slots;
+}
+
 static inline void
 task_touch(struct task *task)
 {
@@ -16,18 +33,15 @@ task_touch(struct task *task)
     rb_fiber_task_remember(task->base->fiber_ptr);
 }
 
-void
-rb_builtin_scheduler_task_scanned(const rb_execution_context_t *ec)
-{
-    task_of_fiber(ec)->rescan_due = false;
-}
-
+/* The GC has come to a task's fiber. Returns false if the scheduler marks it. */
 bool
-rb_builtin_scheduler_task_running_p(const rb_execution_context_t *ec)
+rb_builtin_scheduler_task_begin_scan(const rb_execution_context_t *ec)
 {
-    const struct task *task = task_of_fiber(ec);
+    struct task *task = task_of_fiber(ec);
 
-    return !task->finished && task->scheduler->current == task;
+    if (task->rescan_due && !task->finished && rb_during_gc()) wanted_slots += SLOTS_PER_RESCAN;
+    task->rescan_due = false;
+    return task->finished || task->scheduler->current != task;
 }
 
 static void
@@ -94,6 +108,7 @@ scheduler_mark(void *pointer)
     rb_gc_mark(s->error_handler);
     if (!s->thread) return;
 
+    if (rb_during_gc()) wanted_slots += s->watch_count * SLOTS_PER_WATCH;
     rb_gc_mark(s->thread->self);
     task_mark(&s->main);
     task_mark_fiber(ccan_list_top(&s->live, struct task, live_node));

@@ -167,11 +167,29 @@ descriptors_rebuild(struct scheduler *s)
     free(fresh);
 }
 
+/* Follows all the events' pointers one step at a time, so that the misses overlap. */
+static void
+descriptors_prefetch(struct scheduler *s, int count)
+{
+    const struct watch *watches[BACKEND_BATCH];
+    int found = 0;
+
+    for (int i = 0; i < count; i++) {
+        struct descriptor *descriptor = descriptor_find(s, backend_event(&s->backend, i).fd);
+        const struct watch *watch = descriptor ? ccan_list_top(&descriptor->watches, struct watch, node) : NULL;
+
+        if (watch) prefetch(watches[found++] = watch, sizeof(*watch));
+    }
+    for (int i = 0; i < found; i++) prefetch(watches[i]->wait, sizeof(struct task_wait));
+    for (int i = 0; i < found; i++) PREFETCH_MEMBERS(watches[i]->wait->task, ready_node, queued);
+}
+
 static void
 descriptors_dispatch(struct scheduler *s, int count)
 {
     bool stale = false;
 
+    if (scheduler_crowded_p(s)) descriptors_prefetch(s, count);
     for (int i = 0; i < count; i++) {
         struct backend_event event = backend_event(&s->backend, i);
         struct descriptor *descriptor = descriptor_find(s, event.fd);

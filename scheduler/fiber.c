@@ -26,13 +26,12 @@ task_start(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
     VALUE masks = s->thread->pending_interrupt_mask_stack;
     masks = RARRAY_LEN(masks) ? rb_obj_hide(rb_ary_dup(masks)) : Qfalse;
 
-    VALUE fiber = rb_fiber_task_new(rb_block_proc(), argc, argv, kw_splat);
-    rb_execution_context_t *ec = rb_fiberptr_get_ec(rb_fiber_ptr(fiber));
-    struct task *task = ALLOC(struct task);
+    rb_execution_context_t *ec = rb_fiber_task_new(rb_block_proc(), argc, argv, kw_splat, sizeof(struct task));
+    struct task *task = task_of_fiber(ec);
+    VALUE fiber = rb_fiberptr_self(ec->fiber_ptr);
 
     task_initialize(task, s, ec);
     task->interrupt_masks = masks;
-    fiber_set_task(ec, task);
     task_touch(task);
     task_link(s, task);
     s->stats.started++;

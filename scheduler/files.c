@@ -1,5 +1,4 @@
-/* File operations that wait for somebody else: locks, FIFOs, lingering closes
- * and long copies. */
+/* File operations that wait for somebody else: locks, FIFOs and lingering closes. */
 
 struct file_lock {
     rb_blocking_function_t *function;
@@ -161,66 +160,4 @@ int
 rb_builtin_scheduler_linger(int fd)
 {
     return (int)rb_ensure(linger_wait, (VALUE)&fd, linger_clean_up, (VALUE)&fd);
-}
-
-#define COPY_BUFFER_SIZE ((size_t)64 * 1024)
-
-struct copy {
-    struct rb_io *source, *destination;
-    rb_off_t length, from, *total;
-    char *buffer;
-    size_t unwritten;
-};
-
-static VALUE
-copy_run(VALUE argument)
-{
-    struct copy *copy = (struct copy *)argument;
-
-    while (copy->length != 0) {
-        size_t size = copy->length < 0 || copy->length > (rb_off_t)COPY_BUFFER_SIZE ? COPY_BUFFER_SIZE : (size_t)copy->length;
-        ssize_t count = rb_builtin_scheduler_read(copy->source, copy->buffer, size, copy->from < 0 ? NULL : &copy->from, 0);
-
-        if (count < 0) return (VALUE)(copy->from < 0 ? "read" : "pread");
-        if (count == 0) break;
-        if (copy->length > 0) copy->length -= count;
-        if (copy->from >= 0) copy->from += count;
-
-        for (copy->unwritten = count; copy->unwritten;) {
-            struct iovec rest = {.iov_base = copy->buffer + count - copy->unwritten, .iov_len = copy->unwritten};
-            ssize_t written = rb_builtin_scheduler_writev(copy->destination, &rest, 1);
-
-            if (written < 0) return (VALUE)"write";
-            copy->unwritten -= written;
-            *copy->total += written;
-        }
-    }
-    return 0;
-}
-
-/* As after sendfile(2), a file is left just past the last byte that was sent. */
-static VALUE
-copy_give_back(VALUE argument)
-{
-    const struct copy *copy = (struct copy *)argument;
-    int error = errno;
-
-    if (copy->unwritten && copy->from < 0) lseek(copy->source->fd, -(rb_off_t)copy->unwritten, SEEK_CUR);
-    errno = error;
-    return Qnil;
-}
-
-/* A negative `length` or `from` means none. Adds to `total` as it goes, and
- * returns NULL, or the name of the call that failed with errno. */
-const char *
-rb_builtin_scheduler_copy_stream(struct rb_io *source, struct rb_io *destination, rb_off_t length, rb_off_t from, rb_off_t *total)
-{
-    VALUE storage;
-    struct copy copy = {source, destination, length, from, total, rb_alloc_tmp_buffer(&storage, COPY_BUFFER_SIZE)};
-    const char *failed = (const char *)rb_ensure(copy_run, (VALUE)&copy, copy_give_back, (VALUE)&copy);
-
-    int error = errno;
-    rb_free_tmp_buffer(&storage);
-    errno = error;
-    return failed;
 }

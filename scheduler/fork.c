@@ -20,7 +20,7 @@ fork_drop_task(struct scheduler *s, struct task *task, const struct task *surviv
     task->joinable = true;
     task_unlink(s, task);
     if (task == survivor) {
-        rb_fiber_task_disown(task->base->fiber_ptr); /* its frames may still point at `task` */
+        rb_fiber_task_disown(task->base->fiber_ptr);
     }
     else {
         rb_fiber_task_abandon(task->base->fiber_ptr);

@@ -11,6 +11,7 @@ scheduler_free(void *pointer)
     rb_darray_for(s->descriptors, fd) xfree(rb_darray_get(s->descriptors, fd));
     rb_darray_free(s->descriptors);
     rb_darray_free(s->timers);
+    rb_darray_free(s->timer_records);
     xfree(s->stall_watch);
     xfree(s);
 }
@@ -19,7 +20,8 @@ static size_t
 scheduler_memsize(const void *pointer)
 {
     const struct scheduler *s = pointer;
-    size_t size = sizeof(*s) + rb_darray_capa(s->timers) * sizeof(struct timer) + rb_darray_capa(s->descriptors) * sizeof(void *);
+    size_t size = sizeof(*s) + rb_darray_capa(s->descriptors) * sizeof(void *) +
+        rb_darray_capa(s->timers) * sizeof(struct timer) + rb_darray_capa(s->timer_records) * sizeof(struct timer_record);
 
     rb_darray_for(s->descriptors, fd) size += rb_darray_get(s->descriptors, fd) ? sizeof(struct descriptor) : 0;
     return size;
@@ -39,6 +41,7 @@ scheduler_allocate(VALUE klass)
     VALUE self = TypedData_Make_Struct(klass, struct scheduler, &scheduler_type, s);
 
     s->self = self;
+    s->unused_timer = NO_TIMER;
     s->next_trim = NO_DEADLINE;
     ccan_list_head_init(&s->ready);
     ccan_list_head_init(&s->live);

@@ -10,24 +10,56 @@
 /* macOS refuses much longer timeouts. */
 #define LONGEST_SLEEP (1000000 * RB_HRTIME_PER_SEC)
 
+/* For loop_sleep_for_threads. */
+#define BULK_WAKE 16
+#define BRIEF_SLEEP (10 * RB_HRTIME_PER_MSEC)
+
 /* Spare stacks are given back after this long without a fiber ending, a batch
  * at a time so that events are not kept waiting. */
 #define TRIM_DELAY (100 * RB_HRTIME_PER_MSEC)
 #define TRIM_BATCH 128
 
+/* With this many tasks, one that has waited is no longer in the CPU's caches. */
+static inline bool
+scheduler_crowded_p(const struct scheduler *s)
+{
+    return s->live_count > 256;
+}
+
+/* Timers are fired this many at a time, so that their waits are fetched together. */
+#define TIMER_BATCH 32
+
 static void
 loop_fire_timers(struct scheduler *s, rb_hrtime_t now)
 {
     while (timer_next_deadline(s) <= now) {
-        struct timer timer = rb_darray_get(s->timers, 0);
+        struct {
+            struct task_wait *wait;
+            rb_hrtime_t deadline;
+        } due[TIMER_BATCH];
+        int count = 0;
 
-        if (timer.deadline == timer.wait->deadline) {
-            wait_wake(s, timer.wait, WAIT_TIMED_OUT);
-        }
-        else {
-            /* It was set for a Timeout, which the task must raise itself. */
-            timer_remove(s, timer.wait);
-            task_enqueue(s, timer.wait->task);
+        do {
+            struct timer timer = rb_darray_get(s->timers, 0);
+
+            due[count].wait = timer_record(s, timer.number)->wait;
+            due[count].deadline = timer.deadline;
+            prefetch(due[count].wait, sizeof(struct task_wait));
+            timer_release(s, timer.number);
+        } while (++count < TIMER_BATCH && timer_next_deadline(s) <= now);
+
+        for (int i = 0; i < count; i++) PREFETCH_MEMBERS(due[i].wait->task, ready_node, queued);
+
+        for (int i = 0; i < count; i++) {
+            struct task_wait *wait = due[i].wait;
+
+            wait->timer = NO_TIMER;
+            if (due[i].deadline == wait->deadline) {
+                wait_wake(s, wait, WAIT_TIMED_OUT);
+            }
+            else {
+                task_enqueue(s, wait->task); /* to raise a Timeout, for which the timer was set */
+            }
         }
     }
 }
@@ -146,6 +178,23 @@ loop_sleep_as_thread(struct scheduler *s, rb_hrtime_t *duration)
     s->sleeping = false;
 }
 
+/* Asleep as a thread, ours is woken only once the GVL is free. Asleep in the
+ * backend it is woken by the first unblock, and is on its way while the other
+ * thread makes more. That hides a deadlock, so it is only tried briefly. */
+static void
+loop_sleep_for_threads(struct scheduler *s, rb_hrtime_t *duration)
+{
+    if (s->woken_in_bulk) {
+        rb_hrtime_t brief = duration ? earlier(*duration, BRIEF_SLEEP) : BRIEF_SLEEP;
+
+        loop_sleep_for_events(s, &brief);
+    }
+    else {
+        loop_sleep_as_thread(s, duration);
+    }
+    s->woken_in_bulk = s->ready_count >= BULK_WAKE;
+}
+
 /* Returns when to come back for more. */
 static rb_hrtime_t
 loop_trim_stacks(struct scheduler *s)
@@ -175,7 +224,7 @@ loop_sleep(struct scheduler *s)
         loop_sleep_for_events(s, duration);
     }
     else if (!duration || *duration) {
-        loop_sleep_as_thread(s, duration);
+        loop_sleep_for_threads(s, duration);
     }
     loop_fire_due_timers(s);
 }
@@ -192,27 +241,19 @@ loop_begin_round(struct scheduler *s)
     s->round_left = s->ready_count;
 }
 
-/* With this many tasks in a round, their stacks have left the CPU's caches. */
-#define PREFETCH_FROM 256
-#define CACHE_LINE 64
+#define PREFETCH_DISTANCE 4
 
-/* Fetches what the first two tasks in line will need, one pointer at a time. */
+/* Works ahead in the line, one pointer further for each place nearer its head. */
 static void
 loop_prefetch(struct scheduler *s)
 {
-#ifdef __GNUC__
-    struct task *first = ccan_list_top(&s->ready, struct task, ready_node);
-    const struct task *second = ccan_list_next(&s->ready, first, ready_node);
-    const char *stack = (const char *)first->ec->machine.stack_end;
+    struct task *line[PREFETCH_DISTANCE] = {ccan_list_top(&s->ready, struct task, ready_node)};
 
-    __builtin_prefetch(second->ready_node.next);
-    __builtin_prefetch(second->ec);
-    __builtin_prefetch(&second->ec->machine);
-    __builtin_prefetch((const char *)(second->ec + 1) + sizeof(rb_jmpbuf_t)); /* the fiber's own fields follow */
-    __builtin_prefetch(first->ec->vm_stack);
-    for (int line = 0; line < 4; line++) __builtin_prefetch((const char *)first->ec->cfp + (size_t)line * CACHE_LINE);
-    for (int line = -1; stack && line < 20; line++) __builtin_prefetch(stack + (ptrdiff_t)line * CACHE_LINE);
-#endif
+    for (int i = 1; i < numberof(line); i++) line[i] = ccan_list_next(&s->ready, line[i - 1], ready_node);
+
+    rb_fiber_task_prefetch(line[1]->ec, line[2]->ec);
+    PREFETCH_MEMBERS(line[2], scheduler, early_unblock);
+    PREFETCH_MEMBERS(ccan_list_next(&s->ready, line[3], ready_node), ready_node, ec);
 }
 
 /* The task to run now. If none is ready it is the main task, out of turn. */
@@ -227,6 +268,6 @@ loop_next(struct scheduler *s)
 
     task_dequeue(s, task);
     s->round_left--;
-    if (UNLIKELY(s->ready_count > PREFETCH_FROM)) loop_prefetch(s);
+    if (UNLIKELY(scheduler_crowded_p(s)) && s->ready_count > PREFETCH_DISTANCE) loop_prefetch(s);
     return task;
 }

@@ -4,18 +4,29 @@
 #define FIRST_RETRY_DELAY RB_HRTIME_PER_MSEC
 #define LAST_RETRY_DELAY (50 * RB_HRTIME_PER_MSEC)
 
+/* A descriptor that a job uses. Closing it stops the job. */
+struct job_use {
+    struct ccan_list_node node;
+    struct job *job;
+    struct descriptor *descriptor; /* or NULL */
+    unsigned int close_count;
+};
+
 struct offload {
     struct scheduler *scheduler;
     struct job *job;
     enum wait_kind kind;
     VALUE target;
-    struct descriptor *descriptor; /* if set, closing it stops the job */
-    rb_hrtime_t grace;             /* block the thread this long before parking */
-    rb_hrtime_t deadline;          /* of IO#timeout; 0 for none */
+    struct job_use uses[2];
+    rb_hrtime_t grace;    /* block the thread this long before parking */
+    rb_hrtime_t deadline; /* of IO#timeout; 0 for none */
     bool cancelling;
     bool done;
-    VALUE error;                   /* what ended the wait, if it did not return */
+    VALUE error;          /* what ended the wait, if it did not return */
 };
+
+#define offload_each_use(offload, use) \
+    for (struct job_use *use = (offload)->uses; (use) < (offload)->uses + numberof((offload)->uses) && (use)->descriptor; (use)++)
 
 static VALUE
 offload_run_callback(VALUE argument)
@@ -103,7 +114,11 @@ offload_finish(struct offload *offload)
 
     s->job_count++;
     s->stats.offloads++;
-    if (offload->descriptor) ccan_list_add_tail(&offload->descriptor->jobs, &job->descriptor_node);
+    offload_each_use(offload, use) {
+        use->job = job;
+        use->close_count = use->descriptor->close_count;
+        ccan_list_add_tail(&use->descriptor->jobs, &use->node);
+    }
 
     rb_protect(offload_await, (VALUE)offload, &state);
     job->wait = NULL;
@@ -126,7 +141,7 @@ offload_finish(struct offload *offload)
         }
     }
 
-    if (offload->descriptor) ccan_list_del(&job->descriptor_node);
+    offload_each_use(offload, use) ccan_list_del(&use->node);
     s->job_count--;
     RB_GC_GUARD(scheduler);
     ec->errinfo = offload->error;
@@ -136,8 +151,10 @@ offload_finish(struct offload *offload)
 static void
 descriptor_stop_jobs(struct descriptor *descriptor)
 {
-    for (struct job *job; (job = ccan_list_top(&descriptor->jobs, struct job, descriptor_node)) != NULL;) {
-        ccan_list_del_init(&job->descriptor_node);
+    for (struct job_use *use; (use = ccan_list_top(&descriptor->jobs, struct job_use, node)) != NULL;) {
+        struct job *job = use->job;
+
+        ccan_list_del_init(&use->node);
         pool_stop(job);
         if (job->wait) wait_wake(job->scheduler, job->wait, WAIT_WOKEN);
     }
@@ -161,7 +178,6 @@ offload_system_call(struct offload *offload, enum lane lane, rb_blocking_functio
 {
     struct scheduler *s = offload->scheduler;
     struct job job = {.lane = lane, .function = (void *(*)(void *))function, .data = argument, .scheduler = s, .unblock = RUBY_UBF_IO};
-    unsigned int close_count = offload->descriptor ? offload->descriptor->close_count : 0;
 
     if (pool_submit(&job)) return false;
 
@@ -172,7 +188,7 @@ offload_system_call(struct offload *offload, enum lane lane, rb_blocking_functio
 
     if (state && *result < 0) rb_jump_tag(state);
     if (state) offload_postpone(offload, state, true);
-    if (offload->descriptor) descriptor_check_open(offload->descriptor, close_count);
+    offload_each_use(offload, use) descriptor_check_open(use->descriptor, use->close_count);
     errno = job.error;
     return true;
 }
@@ -181,7 +197,7 @@ offload_system_call(struct offload *offload, enum lane lane, rb_blocking_functio
 static ssize_t
 offload_work(struct scheduler *s, struct descriptor *descriptor, VALUE target, rb_blocking_function_t *function, void *argument)
 {
-    struct offload offload = {.scheduler = s, .kind = WAIT_OFFLOAD, .target = target, .descriptor = descriptor};
+    struct offload offload = {.scheduler = s, .kind = WAIT_OFFLOAD, .target = target, .uses = {{.descriptor = descriptor}}};
     ssize_t result;
 
     return offload_system_call(&offload, LANE_WORK, function, argument, &result) ? result : (ssize_t)function(argument);
@@ -207,7 +223,7 @@ offload_until(struct scheduler *s, const struct patience *patience)
     rb_hrtime_t delay = FIRST_RETRY_DELAY;
 
     while (!patience->attempt(patience->argument)) {
-        struct offload offload = {.scheduler = s, .kind = patience->kind, .target = patience->target, .descriptor = descriptor};
+        struct offload offload = {.scheduler = s, .kind = patience->kind, .target = patience->target, .uses = {{.descriptor = descriptor}}};
         ssize_t result;
 
         if (patience->block && offload_system_call(&offload, LANE_WAIT, patience->block, patience->argument, &result)) {

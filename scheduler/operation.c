@@ -61,7 +61,7 @@ operation_try_in_worker(struct operation *op, ssize_t *result)
         .scheduler = op->scheduler,
         .kind = WAIT_IO,
         .target = op->io->self,
-        .descriptor = op->descriptor,
+        .uses = {{.descriptor = op->descriptor}},
         .grace = READY_CALL_GRACE,
     };
     rb_hrtime_t deadline = operation_deadline(op);

@@ -2,6 +2,7 @@
  * Ruby threads: they start when needed, end when idle and never delay exit.
  *
  * Each lane has its own bound, so slow jobs of one kind hold up no other kind.
+ * Within a lane so has each group, such as the lookups of one name.
  */
 
 #include <pthread.h>
@@ -14,7 +15,16 @@ enum lane {
     LANE_COUNT
 };
 
-static const int lane_limits[LANE_COUNT] = {[LANE_WORK] = 64, [LANE_LOOKUP] = 64, [LANE_WAIT] = 32};
+static const int lane_limits[LANE_COUNT] = {[LANE_WORK] = 64, [LANE_LOOKUP] = 256, [LANE_WAIT] = 32};
+
+#define GROUP_COUNT 251
+#define GROUP_LIMIT 64
+
+/* Lets a limited number of jobs through, and keeps the rest in order. */
+struct gate {
+    struct ccan_list_head backlog;
+    int admitted;
+};
 
 #define WORKER_IDLE_TIME (5 * RB_HRTIME_PER_SEC)
 #define WORKER_STACK_SIZE ((size_t)1024 * 1024)
@@ -23,6 +33,7 @@ static const int lane_limits[LANE_COUNT] = {[LANE_WORK] = 64, [LANE_LOOKUP] = 64
 #define WORKER_SIGNAL SIGVTALRM
 
 enum job_state {
+    JOB_HELD,     /* its group is full */
     JOB_BACKLOG,  /* its lane is full */
     JOB_RUNNABLE,
     JOB_RUNNING,
@@ -32,6 +43,7 @@ enum job_state {
 
 struct job {
     enum lane lane;
+    struct gate *group; /* or NULL */
     void *(*function)(void *);
     void *data;
     void (*discard)(struct job *); /* if set, its fiber may leave it; this then frees it */
@@ -50,7 +62,6 @@ struct job {
 
     /* Under the GVL. */
     struct task_wait *wait;
-    struct ccan_list_node descriptor_node;
     rb_unblock_function_t *unblock;
     void *unblock_data;
 };
@@ -62,10 +73,8 @@ static struct {
     struct ccan_list_head runnable;
     int runnable_count;
     int idle_count;
-    struct {
-        struct ccan_list_head backlog;
-        int admitted; /* runnable or running */
-    } lanes[LANE_COUNT];
+    struct gate lanes[LANE_COUNT];
+    struct gate groups[GROUP_COUNT]; /* come before the lanes */
 } pool;
 
 static pthread_key_t running_job_key;
@@ -80,6 +89,7 @@ pool_reset(void)
     pthread_cond_init(&pool.progress, NULL);
     ccan_list_head_init(&pool.runnable);
     for (int lane = 0; lane < LANE_COUNT; lane++) ccan_list_head_init(&pool.lanes[lane].backlog);
+    for (int group = 0; group < GROUP_COUNT; group++) ccan_list_head_init(&pool.groups[group].backlog);
 }
 
 static void
@@ -89,6 +99,12 @@ pool_initialize(void)
 
     if (error) rb_syserr_fail(error, "pthread_key_create");
     pool_reset();
+}
+
+static struct gate *
+pool_group(st_index_t hash)
+{
+    return &pool.groups[hash % GROUP_COUNT];
 }
 
 /* As pthread_cond_timedwait wants it. */
@@ -112,18 +128,39 @@ pool_make_runnable(struct job *job)
     pool.runnable_count++;
 }
 
+static void
+pool_queue_for_lane(struct job *job)
+{
+    job->state = JOB_BACKLOG;
+    ccan_list_add_tail(&pool.lanes[job->lane].backlog, &job->node);
+}
+
+/* Gives up a place, and returns the job that takes it. */
+static struct job *
+gate_leave(struct gate *gate)
+{
+    struct job *next = ccan_list_pop(&gate->backlog, struct job, node);
+
+    if (!next) gate->admitted--;
+    return next;
+}
+
+static void
+pool_leave_group(const struct job *job)
+{
+    struct job *next = job->group ? gate_leave(job->group) : NULL;
+
+    if (next) pool_queue_for_lane(next);
+}
+
 /* The caller is, or replaces, a worker that is about to look for a job. */
 static void
-pool_leave_lane(enum lane lane)
+pool_leave_lane(const struct job *job)
 {
-    struct job *next = ccan_list_pop(&pool.lanes[lane].backlog, struct job, node);
+    pool_leave_group(job);
 
-    if (next) {
-        pool_make_runnable(next);
-    }
-    else {
-        pool.lanes[lane].admitted--;
-    }
+    struct job *next = gate_leave(&pool.lanes[job->lane]);
+    if (next) pool_make_runnable(next);
 }
 
 static void
@@ -163,7 +200,7 @@ pool_run(struct job *job)
     pthread_mutex_lock(&pool.lock);
     job->result = result;
     job->error = error;
-    pool_leave_lane(job->lane);
+    pool_leave_lane(job);
     pool_report(job, JOB_DONE);
     if (!job->scheduler && job->discard) job->discard(job);
 }
@@ -229,7 +266,10 @@ pool_withdraw(struct job *job)
     ccan_list_del(&job->node);
     if (job->state == JOB_RUNNABLE) {
         pool.runnable_count--;
-        pool_leave_lane(job->lane);
+        pool_leave_lane(job);
+    }
+    else if (job->state == JOB_BACKLOG) {
+        pool_leave_group(job);
     }
     job->result = (void *)-1;
     job->error = EINTR;
@@ -237,32 +277,45 @@ pool_withdraw(struct job *job)
     return true;
 }
 
+/* Returns 0 or an errno, and sets `wake` if an idle worker is to take the job. */
+static int
+pool_enter_lane(struct job *job, bool *wake)
+{
+    struct gate *lane = &pool.lanes[job->lane];
+    int error = EAGAIN;
+
+    if (lane->admitted < lane_limits[job->lane]) {
+        *wake = pool.runnable_count < pool.idle_count;
+        error = *wake ? 0 : pool_start_worker();
+    }
+
+    if (!error) {
+        lane->admitted++;
+        pool_make_runnable(job);
+    }
+    else if (lane->admitted > 0 && job->lane != LANE_WAIT) {
+        pool_queue_for_lane(job);
+        error = 0;
+    }
+    return error;
+}
+
 /* Returns 0, or an errno if the job was not accepted. */
 static int
 pool_submit(struct job *job)
 {
+    struct gate *group = job->group;
     int error = 0;
     bool wake = false;
 
     pthread_mutex_lock(&pool.lock);
-    int admitted = pool.lanes[job->lane].admitted;
-    bool full = admitted == lane_limits[job->lane];
-
-    if (!full && pool.runnable_count < pool.idle_count) {
-        wake = true;
+    if (group && group->admitted == GROUP_LIMIT) {
+        job->state = JOB_HELD;
+        ccan_list_add_tail(&group->backlog, &job->node);
     }
     else {
-        error = full ? EAGAIN : pool_start_worker();
-    }
-
-    if (!error) {
-        pool.lanes[job->lane].admitted++;
-        pool_make_runnable(job);
-    }
-    else if (admitted > 0 && job->lane != LANE_WAIT) {
-        job->state = JOB_BACKLOG;
-        ccan_list_add_tail(&pool.lanes[job->lane].backlog, &job->node);
-        error = 0;
+        error = pool_enter_lane(job, &wake);
+        if (group && !error) group->admitted++;
     }
     pthread_mutex_unlock(&pool.lock);
 

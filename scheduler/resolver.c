@@ -41,6 +41,14 @@ lookup_run(void *argument)
     return rb_thread_prevent_fork(lookup->function, lookup);
 }
 
+/* A name whose server does not answer must leave workers for the others. So must
+ * its IPv6 address, for its IPv4 one. */
+static struct gate *
+lookup_group(const void *key, size_t size, int family)
+{
+    return pool_group(rb_memhash(key, (long)size) + family);
+}
+
 static struct lookup *
 lookup_new(void *(*function)(void *), size_t node_size, size_t service_size)
 {
@@ -114,6 +122,7 @@ rb_builtin_scheduler_getaddrinfo(const char *node, const char *service, const st
     memcpy(lookup->node, node, lookup->node_size);
     if (service) memcpy(lookup->service, service, lookup->service_size);
     lookup->hints = *hints;
+    lookup->job.group = lookup_group(node, strlen(node), hints->ai_family);
 
     int status = lookup_perform(lookup, name), error = errno;
     *result = lookup->addresses;
@@ -135,6 +144,7 @@ rb_builtin_scheduler_getnameinfo(const struct sockaddr *address, size_t address_
     memcpy(&lookup->address, address, address_size);
     lookup->address_size = address_size;
     lookup->flags = flags;
+    lookup->job.group = lookup_group("", 0, address->sa_family);
 
     int status = lookup_perform(lookup, Qnil), error = errno;
     if (lookup->node) memcpy(host, lookup->node, host_size);
@@ -175,6 +185,7 @@ rb_builtin_scheduler_gethost(const char *key, size_t size, int family, VALUE *ke
     memcpy(lookup->node, key, size);
     lookup->address_size = size;
     lookup->hints.ai_family = family;
+    lookup->job.group = lookup_group(key, size, family);
 
     h_errno = lookup_perform(lookup, Qnil);
     RTYPEDDATA_DATA(*keeper) = lookup;
@@ -197,13 +208,14 @@ lookup_free_job(struct job *job)
 
 /* For a lookup that reports its own result. Returns 0 or an errno. */
 int
-rb_builtin_scheduler_start_lookup(void *(*function)(void *), void *data)
+rb_builtin_scheduler_start_lookup(const char *node, int family, void *(*function)(void *), void *data)
 {
     struct job *job = malloc(sizeof(*job));
 
     if (!job) return ENOMEM;
 
     *job = (struct job){.lane = LANE_LOOKUP, .function = function, .data = data, .discard = lookup_free_job};
+    job->group = lookup_group(node ? node : "", node ? strlen(node) : 0, family);
     current_scheduler()->stats.offloads++;
 
     int error = pool_submit(job);

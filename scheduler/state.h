@@ -30,7 +30,7 @@
  */
 
 #define NO_DEADLINE RB_HRTIME_MAX
-#define NO_TIMER SIZE_MAX
+#define NO_TIMER UINT32_MAX
 
 enum wait_state {
     WAIT_PENDING,
@@ -69,7 +69,7 @@ struct task_wait {
     int watch_count;
     struct watch *watches;
     rb_hrtime_t deadline;
-    size_t timer_index;
+    uint32_t timer;             /* its number in `timer_records` */
 };
 
 /* One wait's interest in one descriptor. */
@@ -123,7 +123,7 @@ struct task {
     struct ccan_list_node ready_node;
     struct task_wait *wait;
     rb_execution_context_t *ec;   /* where to switch to */
-    rb_execution_context_t *base; /* its first fiber, which owns this struct */
+    rb_execution_context_t *base; /* its first fiber, in whose memory this struct is */
     struct scheduler *scheduler;
 
     bool queued;
@@ -163,8 +163,15 @@ struct task {
 
 struct timer {
     rb_hrtime_t deadline;
-    size_t sequence;
+    uint32_t sequence;
+    uint32_t number;
+};
+
+/* Where a timer is in the heap. Keeping that in its wait would make each move
+ * in the heap touch the stack of some parked fiber. */
+struct timer_record {
     struct task_wait *wait;
+    uint32_t position; /* or the number of the next unused record */
 };
 
 enum hook {
@@ -212,6 +219,7 @@ struct scheduler {
     struct task *preempted; /* by the main task's interrupts */
     void (*observer)(struct scheduler *, enum observation);
     bool sleeping;
+    bool woken_in_bulk;
     bool main_interrupted;
     bool thread_failed;
     enum phase phase;
@@ -224,7 +232,8 @@ struct scheduler {
     } hooks;
 
     rb_darray(struct timer) timers;
-    size_t timer_sequence;
+    rb_darray(struct timer_record) timer_records;
+    uint32_t unused_timer, timer_sequence;
 
     rb_darray(struct descriptor *) descriptors;
     struct ccan_list_head children; /* that are being waited for */

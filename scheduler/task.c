@@ -99,7 +99,7 @@ task_switch(struct scheduler *s, struct task *to)
     s->stats.switches++;
     if (to == &s->main) s->main_interrupted = false;
 
-    rb_fiber_task_switch(th, to->ec->fiber_ptr, from->finished);
+    rb_fiber_task_switch(th, to->ec, from->finished);
 
     task_release_finished(s);
     EXEC_EVENT_HOOK(ec, RUBY_EVENT_FIBER_SWITCH, th->self, 0, 0, 0, Qnil);
@@ -108,7 +108,7 @@ task_switch(struct scheduler *s, struct task *to)
 static inline void
 wait_unregister(struct scheduler *s, struct task_wait *wait)
 {
-    if (wait->timer_index != NO_TIMER) timer_remove(s, wait);
+    if (wait->timer != NO_TIMER) timer_remove(s, wait);
 
     for (int i = 0; i < wait->watch_count; i++) {
         struct watch *watch = &wait->watches[i];

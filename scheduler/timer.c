@@ -54,17 +54,24 @@ earlier(rb_hrtime_t a, rb_hrtime_t b)
     return a < b ? a : b;
 }
 
+/* Without branches, since the CPU would guess half of them wrong. */
 static inline bool
 timer_before_p(const struct timer *a, const struct timer *b)
 {
-    return a->deadline != b->deadline ? a->deadline < b->deadline : a->sequence < b->sequence;
+    return (a->deadline < b->deadline) | ((a->deadline == b->deadline) & ((int32_t)(a->sequence - b->sequence) < 0));
+}
+
+static inline struct timer_record *
+timer_record(const struct scheduler *s, uint32_t number)
+{
+    return rb_darray_ref(s->timer_records, number);
 }
 
 static inline void
-timer_place(struct timer *heap, size_t index, struct timer timer)
+timer_place(struct scheduler *s, struct timer *heap, size_t index, struct timer timer)
 {
     heap[index] = timer;
-    timer.wait->timer_index = index;
+    timer_record(s, timer.number)->position = (uint32_t)index;
 }
 
 /* Puts `timer` in the hole at `index`, or as far up or down as it belongs. */
@@ -75,7 +82,7 @@ timer_settle(struct scheduler *s, size_t index, struct timer timer)
     size_t size = rb_darray_size(s->timers);
 
     while (index > 0 && timer_before_p(&timer, &heap[(index - 1) / HEAP_ARITY])) {
-        timer_place(heap, index, heap[(index - 1) / HEAP_ARITY]);
+        timer_place(s, heap, index, heap[(index - 1) / HEAP_ARITY]);
         index = (index - 1) / HEAP_ARITY;
     }
 
@@ -83,33 +90,52 @@ timer_settle(struct scheduler *s, size_t index, struct timer timer)
         size_t least = first;
 
         for (size_t child = first + 1; child < first + HEAP_ARITY && child < size; child++) {
-            if (timer_before_p(&heap[child], &heap[least])) least = child;
+            least += (child - least) * timer_before_p(&heap[child], &heap[least]);
         }
         if (!timer_before_p(&heap[least], &timer)) break;
-        timer_place(heap, index, heap[least]);
+        timer_place(s, heap, index, heap[least]);
         index = least;
     }
 
-    timer_place(heap, index, timer);
+    timer_place(s, heap, index, timer);
 }
 
 static void
 timer_add(struct scheduler *s, struct task_wait *wait, rb_hrtime_t deadline)
 {
-    struct timer timer = {.deadline = deadline, .sequence = s->timer_sequence++, .wait = wait};
+    if (s->unused_timer == NO_TIMER) {
+        rb_darray_append(&s->timer_records, (struct timer_record){.position = NO_TIMER});
+        s->unused_timer = (uint32_t)rb_darray_size(s->timer_records) - 1;
+    }
+
+    struct timer timer = {.deadline = deadline, .sequence = s->timer_sequence++, .number = s->unused_timer};
+    struct timer_record *record = timer_record(s, timer.number);
 
     rb_darray_append(&s->timers, timer);
+    s->unused_timer = record->position;
+    record->wait = wait;
+    wait->timer = timer.number;
     timer_settle(s, rb_darray_size(s->timers) - 1, timer);
+}
+
+/* Leaves the wait alone, whose memory may be cold. */
+static void
+timer_release(struct scheduler *s, uint32_t number)
+{
+    struct timer_record *record = timer_record(s, number);
+    size_t index = record->position, last = rb_darray_size(s->timers) - 1;
+
+    record->position = s->unused_timer;
+    s->unused_timer = number;
+    rb_darray_pop(s->timers, 1);
+    if (index != last) timer_settle(s, index, rb_darray_get(s->timers, last));
 }
 
 static void
 timer_remove(struct scheduler *s, struct task_wait *wait)
 {
-    size_t index = wait->timer_index, last = rb_darray_size(s->timers) - 1;
-
-    wait->timer_index = NO_TIMER;
-    rb_darray_pop(s->timers, 1);
-    if (index != last) timer_settle(s, index, rb_darray_get(s->timers, last));
+    timer_release(s, wait->timer);
+    wait->timer = NO_TIMER;
 }
 
 static inline rb_hrtime_t

@@ -77,12 +77,11 @@ transfer_on_socket(const struct transfer *transfer)
 
 /* Fails with EOPNOTSUPP if the file or the kernel cannot do it. */
 static ssize_t
-transfer_without_waiting(const struct transfer *transfer)
+transfer_fd_without_waiting(int fd, int direction, const struct iovec *iov, int count, const rb_off_t *from)
 {
 #if USE_RWF_NOWAIT
     if (linux_shortcuts) {
-        ssize_t result = (transfer->op.direction == POLLIN ? preadv2 : pwritev2)
-            (transfer->op.descriptor->fd, transfer->iov, transfer->count, transfer->from ? *transfer->from : -1, RWF_NOWAIT);
+        ssize_t result = (direction == POLLIN ? preadv2 : pwritev2)(fd, iov, count, from ? *from : -1, RWF_NOWAIT);
 
         /* Any real error will come again from the plain call. EPIPE would signal twice. */
         if (result >= 0 || errno == EAGAIN || errno == EPIPE) return result;
@@ -90,6 +89,12 @@ transfer_without_waiting(const struct transfer *transfer)
 #endif
     errno = EOPNOTSUPP;
     return -1;
+}
+
+static ssize_t
+transfer_without_waiting(const struct transfer *transfer)
+{
+    return transfer_fd_without_waiting(transfer->op.descriptor->fd, transfer->op.direction, transfer->iov, transfer->count, transfer->from);
 }
 
 static ssize_t

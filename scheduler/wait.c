@@ -17,7 +17,7 @@ wait_new(struct scheduler *s, enum wait_kind kind, VALUE target, rb_hrtime_t dea
         .kind = kind,
         .target = target,
         .deadline = deadline,
-        .timer_index = NO_TIMER,
+        .timer = NO_TIMER,
     };
 }
 
@@ -65,7 +65,9 @@ wait_set_timer(struct scheduler *s, struct task_wait *wait)
     }
 }
 
-static inline void
+NOINLINE(static void wait_until_turn(struct scheduler *s, struct task_wait *wait));
+
+static void
 wait_until_turn(struct scheduler *s, struct task_wait *wait)
 {
     struct task *task = wait->task;
@@ -76,7 +78,7 @@ wait_until_turn(struct scheduler *s, struct task_wait *wait)
     while (wait->state == WAIT_PENDING || task->queued) {
         if (wait->state == WAIT_PENDING) {
             if (UNLIKELY(s->phase >= PHASE_ABORTING)) wait_check_phase(s, wait);
-            if (wait->timer_index == NO_TIMER) wait_set_timer(s, wait);
+            if (wait->timer == NO_TIMER) wait_set_timer(s, wait);
             if (wait->state != WAIT_PENDING && !task->queued) break;
         }
 

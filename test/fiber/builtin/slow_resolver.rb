@@ -17,12 +17,13 @@ class StubDNS
 
   def asked? = @socket.wait_readable(10)
 
-  def answer_until
+  # Questions that match `ignore` get no answer.
+  def answer_until(ignore: nil)
     until yield
       next unless @socket.wait_readable(0.005)
 
       query, sender = @socket.recvfrom(512)
-      @socket.send(reply(query), 0, sender[3], sender[1])
+      @socket.send(reply(query), 0, sender[3], sender[1]) unless ignore&.match?(query.b)
     end
   end
 
@@ -81,6 +82,16 @@ Fiber.schedule do
   end
   puts "timeouts: #{calls.values.map { |call| outcome { Timeout.timeout(0.02) { call.call } } }.uniq}"
   puts "resolv_timeout: #{[TCPSocket.method(:new), Socket.method(:tcp)].map { |open| outcome { open.call(name, port, resolv_timeout: 0.02) } }}"
+
+  # More of these than there are workers are never answered.
+  unanswered = /\x04dead|\x00\x00\x1c\x00\x01/n # that name, and any IPv6 address
+  dead = Array.new(400) { Fiber.schedule { Addrinfo.ip("dead.test") } }
+  connected = 0
+  20.times { Fiber.schedule { 20.times { TCPSocket.open(name, port) { connected += 1 } } } }
+  Fiber.schedule { 400.times { SERVER.accept.close } }
+  dns.answer_until(ignore: unanswered) { connected == 400 }
+  puts "beside dead names: #{dead.all?(&:alive?)}"
+  dead.each(&:kill)
 
   lookups = Array.new(200) { Fiber.schedule { Addrinfo.ip(name) } }
   puts "other work: #{dns.asked? && Zlib.deflate("x" * 1_000_000) && lookups.all?(&:alive?)}"

@@ -186,6 +186,17 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
     RUBY
   end
 
+  def test_deadlock_after_another_thread_woke_many_fibers
+    assert_program(<<~RUBY, %w[50], /Deadlock/, status: 1)
+      queue = Thread::Queue.new
+      woken = 0
+      50.times { Fiber.schedule { woken += 1 while queue.pop } }
+      Fiber.schedule { begin; Thread::Queue.new.pop; ensure p woken; end }
+      main = Thread.current
+      Thread.new { Thread.pass until main.stop?; 50.times { queue << true }; Thread::Queue.new.pop }
+    RUBY
+  end
+
   def test_blocking_the_main_program_on_its_own_fibers_says_what_to_do
     assert_program(<<~RUBY, [], /Deadlock.*blocked outside its scheduler.*Fiber\.schedule/m, status: 1)
       queue = Thread::Queue.new

@@ -127,6 +127,46 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
     end
   end
 
+  def test_copy_stream_of_a_large_file_from_the_cache_and_from_the_disk
+    content = Random.new(1).bytes(9_000_000)
+    with_file(content) do |path|
+      [false, true].product([-> { socket_pair }, -> { blocking(socket_pair) }, -> { pipe }]) do |evict, connect|
+        assert_like_threads([5_000_000, 3, 8_999_997, 9_000_000, true]) do
+          source = closing(File.open(path)).tap { |file| file.sysread(3) }
+          source.fsync && source.advise(:dontneed) if evict
+          far, near = connect.call
+          reading = start { far.read }
+          [IO.copy_stream(source, near, 5_000_000, 11), source.pos, IO.copy_stream(source, near), source.pos,
+           near.close || reading.value.b == content[11, 5_000_000] + content[3..]]
+        end
+      end
+    end
+  end
+
+  def test_copy_stream_appends_a_large_file
+    with_file("x" * 1_000_000) do |path|
+      assert_like_threads([1_000_000, 1_000_004]) do
+        File.write("#{path}.copy", "head")
+        [File.open("#{path}.copy", "a") { |file| IO.copy_stream(path, file) }, File.size("#{path}.copy")]
+      end
+    end
+  end
+
+  def test_closing_the_source_of_a_copy_never_copies_its_successor
+    with_file("x" * 20_000_000) do |path|
+      File.write("#{path}.other", "y" * 20_000_000)
+      seen = scheduled do
+        Array.new(10) do
+          source = File.open(path)
+          copying = start { IO.copy_stream(source, "#{path}.copy") }
+          source.close
+          File.open("#{path}.other") { [copying.value, File.binread("#{path}.copy").count("y")] }
+        end
+      end
+      assert_equal [], seen - [[IOError, 0], [20_000_000, 0]]
+    end
+  end
+
   def test_only_large_zlib_calls_are_offloaded
     text = Random.new(1).bytes(8_000_000)
     scheduler = logging_scheduler

@@ -176,6 +176,22 @@ class TestBuiltinSchedulerInterface < BuiltinSchedulerTest
     assert_equal [0, 1, 2, 3, 4], order
   end
 
+  def test_thousands_of_timers_keep_their_order_as_others_are_cancelled
+    random = Random.new(1)
+    woken = []
+    latest = {}
+    with_scheduler do
+      fibers = Array.new(3000) do |number|
+        duration = 0.2 + random.rand(0.05)
+        earliest = now + duration
+        Fiber.schedule { sleep(duration) && (woken << [number, earliest]) }.tap { latest[number] = now + duration }
+      end
+      fibers.each_slice(3) { |first, *| first.kill }
+    end
+    assert_empty (0...3000).reject { |number| (number % 3).zero? } - woken.map(&:first)
+    assert_empty(woken.each_cons(2).reject { |(_, earliest), (number, _)| earliest <= latest[number] })
+  end
+
   private
 
   # IO#write makes a frozen copy of its argument, with or without a scheduler.

@@ -1,0 +1,87 @@
+# frozen_string_literal: true
+
+require_relative "helper"
+
+class TestBuiltinSchedulerCachedRead < BuiltinSchedulerTest
+  def test_content_and_encoding
+    [0, 1, 4095, 4096, 100_000, (4 << 20) - 1, 4 << 20].each do |size|
+      content = Random.new(size).bytes(size)
+      with_file(content) do |path|
+        assert_like_threads([[true, Encoding.default_external, false], [true, Encoding::BINARY, false]] * 2) do
+          [File, IO].product(%i[read binread]).map do |klass, name|
+            klass.send(name, path).then { |text| [text.b == content, text.encoding, text.frozen?] }
+          end
+        end
+      end
+    end
+  end
+
+  def test_a_file_that_is_cached_in_part_or_not_at_all
+    content = Random.new(1).bytes(3_000_000)
+    with_file(content) do |path|
+      assert_like_threads([true, true]) do
+        [0, 2 << 20].map do |cached|
+          File.open(path) { |file| file.fsync && file.advise(:dontneed, cached) }
+          File.binread(path) == content
+        end
+      end
+    end
+  end
+
+  def test_files_whose_size_is_not_their_length
+    paths = %w[/proc/version /sys/devices/system/cpu/online /dev/null].select { |path| File.readable?(path) }
+    assert_in_fibers(paths.map { |path| File.read(path) }) { paths.map { |path| File.read(path) } }
+  end
+
+  def test_errors
+    with_file("text") do |path|
+      assert_like_threads([Errno::ENOENT, Errno::EISDIR, Errno::ENOTDIR, ArgumentError, TypeError]) do
+        ["#{path}.missing", File.dirname(path), "#{path}/", "#{path}\0", nil].map { |name| outcome { File.read(name) } }
+      end
+    end
+  end
+
+  def test_the_path_is_asked_for_once
+    with_file("text") do |path|
+      assert_like_threads([["text", 1], [Errno::ENOENT, 1]]) do
+        [path, "#{path}.missing"].map do |name|
+          asked = 0
+          object = Object.new.tap { |it| it.define_singleton_method(:to_path) { (asked += 1) && name } }
+          [outcome { File.read(object) }, asked]
+        end
+      end
+    end
+  end
+
+  def test_default_encodings_and_commands
+    with_file("\xe9".b) do |path|
+      assert_program(<<~RUBY, ["[195, 169]", "ArgumentError", "file", "command"])
+        $VERBOSE = nil
+        Dir.chdir(#{File.dirname(path).dump})
+        File.write("|echo command", "file")
+        Fiber.schedule do
+          Encoding.default_external, Encoding.default_internal = "ISO-8859-1", "UTF-8"
+          p File.read("file").bytes
+          Encoding.default_external, Encoding.default_internal = "UTF-16LE", nil
+          seen = (File.read("file") rescue $!.class)
+          Encoding.default_external = "UTF-8"
+          puts seen, File.read("|echo command"), IO.read("|echo command")
+        end
+      RUBY
+    end
+  end
+
+  def test_overrides_see_the_read
+    with_file("text") do |path|
+      scheduler = logging_scheduler
+      scheduled(scheduler) { File.read(path) }
+      assert_equal %i[io_read io_close], scheduler.calls & %i[io_read io_close]
+    end
+  end
+
+  def test_a_loop_of_reads_starves_nobody
+    with_file("text") do |path|
+      assert_like_threads(Timeout::Error) { outcome { Timeout.timeout(0.02) { loop { File.read(path) } } } }
+    end
+  end
+end

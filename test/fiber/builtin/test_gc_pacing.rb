@@ -1,0 +1,27 @@
+# frozen_string_literal: true
+
+require_relative "helper"
+
+class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
+  # Prints whether 16 objects for each fiber are allocated between two GCs.
+  PROGRAM = <<~RUBY
+    gate = Thread::Queue.new
+    5000.times { Fiber.schedule { busy ? (sleep(0) until gate.closed?) : gate.pop } }
+    Fiber.schedule do
+      counts = Array.new(2) do
+        300.times { 5000.times { Object.new } && sleep(0) }
+        GC.count
+      end
+      p((counts.last - counts.first) * 16 <= 300)
+      gate.close
+    end
+  RUBY
+
+  def test_busy_fibers_get_room_between_collections
+    assert_program("busy = true\n#{PROGRAM}", %w[true])
+  end
+
+  def test_parked_fibers_do_not_grow_the_heap
+    assert_program("busy = false\n#{PROGRAM}", %w[false])
+  end
+end
