@@ -9,7 +9,7 @@ RUBY = build/ruby/bin/ruby
 export RUBY_SOURCE PREFIX TESTS TESTOPTS BENCH OPERATIONS SEED
 
 .NOTPARALLEL:
-.PHONY: all run test test-all test-libraries stress sanitize lint bench install dist patches clean \
+.PHONY: all run test test-all test-libraries stress sanitize lint bench bench-series install dist patches clean \
 	check-patches check-portability check-series check-upstream
 
 all:
@@ -27,7 +27,7 @@ test-all: all
 stress: all
 	@$(RUBY) test/fiber/builtin/stress.rb "$$OPERATIONS" $$SEED
 
-test-libraries sanitize lint bench check-portability check-series check-upstream: all
+test-libraries sanitize lint bench bench-series check-portability check-series check-upstream: all
 	@tool/$@
 
 install: all

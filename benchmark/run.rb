@@ -19,7 +19,7 @@ class Bench
     "carbon_fiber" => %w[stock stock], "libev_scheduler" => %w[stock stock], "uringmachine" => %w[conda/ruby4 ruby4], "threads" => %w[stock stock]
   }.freeze
   WORKLOADS = %w[sleep_zero queue mutex spawn timers timeout echo_unix echo_tcp echo_select other_thread allocate allocate_alone resolve file_read
-                 bulk_tcp process echo_read echo_gets echo_nonblock echo_recv echo_buffer echo_tls accept].freeze
+                 bulk_tcp copy_stream process echo_read echo_gets echo_nonblock echo_recv echo_buffer echo_tls accept].freeze
   # Idle connections, busy ones, and whether each request has its own.
   LOADS = [[0, 10], [990, 10], [0, 1000], [9990, 10], [0, 10_000]].then { |loads| loads.map { |load| [*load, 0] } + loads.map { |load| [*load, 1] } }.freeze
 
@@ -157,7 +157,7 @@ class Bench
     puts "", "Nanoseconds per operation on builtin, by number of fibers:", ""
     counts = %w[100 1000 10000 100000]
     heading(["workload", *counts])
-    %w[sleep_zero expiring].each do |name|
+    %w[sleep_zero expiring beside].each do |name|
       row([name, *counts.map { |count| figures("builtin", "workloads.rb", ["#{name}:#{count}", "1"], 120)&.then { |rates| (1e9 / rates.fetch(0)).round } }])
     end
   end

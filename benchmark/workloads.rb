@@ -24,6 +24,12 @@ module Workloads
     rounds(count, 200) { sleep(random.rand(count * 1e-8)) }
   end
 
+  # The same few fibers and timers as ever, beside `count` that are asleep.
+  def beside(count)
+    count.times { |index| Engine.spawn { sleep(1000 + index) } }
+    expiring(100)
+  end
+
   def rounds(count, each, &) = [count * each, -> { Engine.sum(count) { (1..each).count(&) } }]
 
   def queue
@@ -132,6 +138,9 @@ module Workloads
 
   def allocate_alone = allocate(0)
 
+  # As in a loaded server, every fiber runs between one GC and the next.
+  def allocate_busy = rounds(5000, 20) { Array.new(10) { |number| "item #{number}" }.size == 10 && sleep(0) }
+
   def resolve = rounds(50, 20) { Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).any?(&:ipv4_loopback?) }
 
   def file_read
@@ -149,7 +158,31 @@ module Workloads
     end]
   end
 
+  def copy_stream
+    file = Tempfile.new.tap { |it| it.syswrite("x" * (4 << 20)) }
+    near, far = tcp_pair
+    buffer = String.new(capacity: file.size)
+    [10, lambda do
+      Engine.spawn { 10.times { IO.copy_stream(file.path, far) } }
+      (1..10).count { near.read(file.size, buffer).bytesize == file.size }
+    end]
+  end
+
   def process = rounds(10, 5) { Process.wait2(Process.spawn("true")).last.success? }
+
+  # The rest are for series.rb, and need no scheduler.
+
+  def held_mutexes
+    locks = Array.new(10_000) { Thread::Mutex.new }
+    [locks.size, -> { locks.each(&:lock).count(&:unlock) }]
+  end
+
+  def numeric_address
+    address = Addrinfo.ip("127.0.0.1")
+    [1000, -> { (1..1000).count { address.ip_address == "127.0.0.1" } }]
+  end
+
+  def plain_fiber = [1000, -> { (1..1000).count { Fiber.new { true }.resume } }]
 end
 
 name, *arguments = ARGV.fetch(0).split(":")

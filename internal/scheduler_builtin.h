@@ -87,7 +87,7 @@ bool rb_builtin_scheduler_task_raise(struct rb_execution_context_struct *ec, VAL
 bool rb_builtin_scheduler_task_kill(struct rb_execution_context_struct *ec);
 bool rb_builtin_scheduler_task_begin_scan(const struct rb_execution_context_struct *ec);
 void rb_builtin_scheduler_task_mark(const struct rb_execution_context_struct *ec);
-size_t rb_builtin_scheduler_take_wanted_slots(void);
+size_t rb_builtin_scheduler_take_wanted_bytes(void);
 struct rb_execution_context_struct *rb_builtin_scheduler_task_base(struct rb_thread_struct *th);
 
 /* Interrupts. */

@@ -10,18 +10,18 @@
 /* Ruby leaves free slots in proportion to the number of objects. But a fiber
  * that has run costs each minor GC as much as dozens do, and an IO, which has no
  * write barrier, as much as several. More room makes those GCs rarer. */
-#define SLOTS_PER_RESCAN 32
-#define SLOTS_PER_WATCH 8
+#define BYTES_PER_RESCAN 2048
+#define BYTES_PER_WATCH 512
 
-static size_t wanted_slots; /* only the GC touches it */
+static size_t wanted_bytes; /* only the GC touches it */
 
 size_t
-rb_builtin_scheduler_take_wanted_slots(void)
+rb_builtin_scheduler_take_wanted_bytes(void)
 {
-    size_t slots = wanted_slots;
+    size_t bytes = wanted_bytes;
 
-    wanted_slots = 0;
-    return slots;
+    wanted_bytes = 0;
+    return bytes;
 }
 
 static inline void
@@ -39,7 +39,7 @@ rb_builtin_scheduler_task_begin_scan(const rb_execution_context_t *ec)
 {
     struct task *task = task_of_fiber(ec);
 
-    if (task->rescan_due && !task->finished && rb_during_gc()) wanted_slots += SLOTS_PER_RESCAN;
+    if (task->rescan_due && !task->finished && rb_during_gc()) wanted_bytes += BYTES_PER_RESCAN;
     task->rescan_due = false;
     return task->finished || task->scheduler->current != task;
 }
@@ -108,7 +108,7 @@ scheduler_mark(void *pointer)
     rb_gc_mark(s->error_handler);
     if (!s->thread) return;
 
-    if (rb_during_gc()) wanted_slots += s->watch_count * SLOTS_PER_WATCH;
+    if (rb_during_gc()) wanted_bytes += s->watch_count * BYTES_PER_WATCH;
     rb_gc_mark(s->thread->self);
     task_mark(&s->main);
     task_mark_fiber(ccan_list_top(&s->live, struct task, live_node));

@@ -7,12 +7,33 @@ struct copy {
     rb_off_t length, from, *total;
     char *buffer;
     size_t unwritten;
+    rb_off_t file_size; /* 0 unless the source is a regular file */
 };
 
 static size_t
 copy_step_size(const struct copy *copy, size_t limit)
 {
     return copy->length < 0 || copy->length > (rb_off_t)limit ? limit : (size_t)copy->length;
+}
+
+static rb_off_t
+copy_position(const struct copy *copy)
+{
+    return copy->from < 0 ? lseek(copy->source->fd, 0, SEEK_CUR) : copy->from;
+}
+
+/* A file is copied up to where it ends now, although it may grow; even by this
+ * very copy. One that claims to be empty, as those in /proc do, is read to its end. */
+static void
+copy_measure(struct copy *copy)
+{
+    struct stat status;
+
+    if (fstat(copy->source->fd, &status) < 0 || !S_ISREG(status.st_mode) || !status.st_size) return;
+
+    rb_off_t position = copy->length < 0 ? copy_position(copy) : -1;
+    copy->file_size = status.st_size;
+    if (position >= 0) copy->length = position < status.st_size ? status.st_size - position : 0;
 }
 
 static void
@@ -32,24 +53,32 @@ copy_note_read(struct copy *copy, ssize_t count)
 struct kernel_copy {
     const struct copy *copy;
     int source, destination;
-    rb_off_t file_size;
-    size_t size; /* of the next step */
+    const char *name; /* of the last call */
+    size_t size;      /* of the next step */
     bool between_files;
 };
+
+static bool
+kernel_copy_refused_p(int error)
+{
+    return error == EINVAL || error == ENOSYS || error == EOPNOTSUPP;
+}
 
 static VALUE
 kernel_copy_call(void *argument)
 {
-    const struct kernel_copy *call = argument;
+    struct kernel_copy *call = argument;
     rb_off_t position = call->copy->from, *from = position < 0 ? NULL : &position;
 
 #ifdef HAVE_COPY_FILE_RANGE
     if (call->between_files) {
         ssize_t count = copy_file_range(call->source, from, call->destination, NULL, call->size, 0);
 
-        if (count >= 0) return (VALUE)count;
+        call->name = "copy_file_range";
+        if (count >= 0 || !(kernel_copy_refused_p(errno) || errno == EXDEV || errno == EPERM || errno == EBADF)) return (VALUE)count;
     }
 #endif
+    call->name = "sendfile";
     return (VALUE)sendfile(call->destination, call->source, from, call->size);
 }
 
@@ -58,10 +87,10 @@ kernel_copy_call(void *argument)
 static bool
 kernel_copy_cached_p(const struct kernel_copy *call)
 {
-    rb_off_t first = call->copy->from < 0 ? lseek(call->source, 0, SEEK_CUR) : call->copy->from;
-    if (first < 0 || first >= call->file_size) return first >= 0;
+    rb_off_t first = copy_position(call->copy), size = call->copy->file_size;
+    if (first < 0 || first >= size) return first >= 0;
 
-    rb_off_t ends[] = {first, call->file_size - first < (rb_off_t)call->size ? call->file_size - 1 : first + (rb_off_t)call->size - 1};
+    rb_off_t ends[] = {first, (size - first < (rb_off_t)call->size ? size : first + (rb_off_t)call->size) - 1};
     char byte;
     struct iovec probe = {.iov_base = &byte, .iov_len = 1};
 
@@ -98,25 +127,22 @@ kernel_copy_attempt(struct operation *op)
     return offload_system_call(&offload, LANE_WORK, kernel_copy_call, call, &result) ? result : 0;
 }
 
-/* Has the kernel copy as much of a large file as it can. Returns false on failure. */
-static bool
+/* Has the kernel copy as much of a large file as it can. Returns NULL, or the
+ * name of the call that failed. */
+static const char *
 copy_in_kernel(struct copy *copy)
 {
     struct scheduler *s = current_scheduler();
-    struct stat status;
 
-    if (!linux_shortcuts || hook_overridden_p(s, transfer_hook(POLLIN, copy->from < 0 ? NULL : &copy->from)) ||
-        hook_overridden_p(s, HOOK_IO_WRITE) || copy_step_size(copy, KERNEL_COPY_FROM) < KERNEL_COPY_FROM ||
-        fstat(copy->source->fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size < KERNEL_COPY_FROM) {
-        return true;
-    }
+    if (!linux_shortcuts || copy->file_size < KERNEL_COPY_FROM || copy->length < KERNEL_COPY_FROM) return NULL;
+    if (hook_overridden_p(s, transfer_hook(POLLIN, copy->from < 0 ? NULL : &copy->from)) || hook_overridden_p(s, HOOK_IO_WRITE)) return NULL;
 
     /* Not to a pipe: on some kernels, sendfile(2) waits for one even with O_NONBLOCK. */
     enum file_kind kind = file_kind_of(copy->destination->fd);
-    if (kind != FILE_SOCKET && kind != FILE_DISK) return true;
+    if (kind != FILE_SOCKET && kind != FILE_DISK) return NULL;
 
-    struct kernel_copy call = {.copy = copy, .file_size = status.st_size, .between_files = kind == FILE_DISK};
-    for (rb_off_t left = status.st_size; left > 0 && copy->length != 0;) {
+    struct kernel_copy call = {.copy = copy, .between_files = kind == FILE_DISK};
+    while (copy->length > 0) {
         struct operation op = {
             .scheduler = current_scheduler(),
             .io = copy->destination,
@@ -127,15 +153,14 @@ copy_in_kernel(struct copy *copy)
         };
         ssize_t count = operation_perform(&op);
 
-        if (count <= 0) return count == 0 || errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP;
+        if (count <= 0) return count == 0 || kernel_copy_refused_p(errno) ? NULL : call.name;
         copy_note_read(copy, count);
         *copy->total += count;
-        left -= count;
     }
-    return true;
+    return NULL;
 }
 #else
-# define copy_in_kernel(copy) true
+# define copy_in_kernel(copy) NULL
 #endif
 
 static VALUE
@@ -143,7 +168,10 @@ copy_run(VALUE argument)
 {
     struct copy *copy = (struct copy *)argument;
 
-    if (!copy_in_kernel(copy)) return (VALUE)"sendfile";
+    copy_measure(copy);
+
+    const char *failed = copy_in_kernel(copy);
+    if (failed) return (VALUE)failed;
 
     while (copy->length != 0) {
         size_t size = copy_step_size(copy, COPY_BUFFER_SIZE);

@@ -17,16 +17,19 @@ struct offload {
     struct job *job;
     enum wait_kind kind;
     VALUE target;
-    struct job_use uses[2];
-    rb_hrtime_t grace;    /* block the thread this long before parking */
-    rb_hrtime_t deadline; /* of IO#timeout; 0 for none */
+    struct job_use uses[2]; /* the second only with the first */
+    rb_hrtime_t grace;      /* block the thread this long before parking */
+    rb_hrtime_t deadline;   /* of IO#timeout; 0 for none */
     bool cancelling;
     bool done;
-    VALUE error;          /* what ended the wait, if it did not return */
+    VALUE error;            /* what ended the wait, if it did not return */
 };
 
-#define offload_each_use(offload, use) \
-    for (struct job_use *use = (offload)->uses; (use) < (offload)->uses + numberof((offload)->uses) && (use)->descriptor; (use)++)
+static int
+offload_use_count(const struct offload *offload)
+{
+    return !!offload->uses[0].descriptor + !!offload->uses[1].descriptor;
+}
 
 static VALUE
 offload_run_callback(VALUE argument)
@@ -114,7 +117,9 @@ offload_finish(struct offload *offload)
 
     s->job_count++;
     s->stats.offloads++;
-    offload_each_use(offload, use) {
+    for (int i = 0; i < offload_use_count(offload); i++) {
+        struct job_use *use = &offload->uses[i];
+
         use->job = job;
         use->close_count = use->descriptor->close_count;
         ccan_list_add_tail(&use->descriptor->jobs, &use->node);
@@ -141,7 +146,7 @@ offload_finish(struct offload *offload)
         }
     }
 
-    offload_each_use(offload, use) ccan_list_del(&use->node);
+    for (int i = 0; i < offload_use_count(offload); i++) ccan_list_del(&offload->uses[i].node);
     s->job_count--;
     RB_GC_GUARD(scheduler);
     ec->errinfo = offload->error;
@@ -188,7 +193,7 @@ offload_system_call(struct offload *offload, enum lane lane, rb_blocking_functio
 
     if (state && *result < 0) rb_jump_tag(state);
     if (state) offload_postpone(offload, state, true);
-    offload_each_use(offload, use) descriptor_check_open(use->descriptor, use->close_count);
+    for (int i = 0; i < offload_use_count(offload); i++) descriptor_check_open(offload->uses[i].descriptor, offload->uses[i].close_count);
     errno = job.error;
     return true;
 }

@@ -82,11 +82,9 @@ wait_until_turn(struct scheduler *s, struct task_wait *wait)
             if (wait->state != WAIT_PENDING && !task->queued) break;
         }
 
+        task->ec = wait->ec; /* loop_next reads it if this task is in line */
         struct task *next = loop_next(s);
-        if (next != task) {
-            task->ec = wait->ec;
-            task_switch(s, next);
-        }
+        if (next != task) task_switch(s, next);
         wait_check_interrupts(s, wait);
     }
 }

@@ -26,6 +26,11 @@ class TestFiberStackPool < Test::Unit::TestCase
     RUBY
   end
 
+  def test_the_pool_outlives_its_fibers_when_all_is_freed_at_exit
+    env = { "RUBY_FREE_AT_EXIT" => "1", "MALLOC_PERTURB_" => "165" }
+    assert_ruby_status([env, "-W0"], "$parked = Array.new(100) { Fiber.new { Fiber.yield }.tap(&:resume) }")
+  end
+
   def test_ractors_share_the_pool
     assert_separately([], <<~RUBY, timeout: 60)
       Warning[:experimental] = false

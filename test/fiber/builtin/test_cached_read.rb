@@ -53,6 +53,26 @@ class TestBuiltinSchedulerCachedRead < BuiltinSchedulerTest
     end
   end
 
+  def test_the_callers_arguments_are_left_alone
+    with_file("text") do |path|
+      object = Struct.new(:to_path).new(path)
+      assert_like_threads(["text", true]) do
+        call = File.to_enum(:read, object)
+        [call.each { nil }, call.inspect.include?("to_path=")]
+      end
+    end
+  end
+
+  def test_to_path_may_fork
+    with_file("text") do |path|
+      assert_program(<<~RUBY, %w[text text])
+        object = Object.new
+        object.define_singleton_method(:to_path) { fork&.then { |pid| Process.wait(pid) }; #{path.dump} }
+        Fiber.schedule { puts File.read(object) }
+      RUBY
+    end
+  end
+
   def test_default_encodings_and_commands
     with_file("\xe9".b) do |path|
       assert_program(<<~RUBY, ["[195, 169]", "ArgumentError", "file", "command"])
@@ -81,7 +101,7 @@ class TestBuiltinSchedulerCachedRead < BuiltinSchedulerTest
 
   def test_a_loop_of_reads_starves_nobody
     with_file("text") do |path|
-      assert_like_threads(Timeout::Error) { outcome { Timeout.timeout(0.02) { loop { File.read(path) } } } }
+      assert_in_fibers(Timeout::Error) { outcome { Timeout.timeout(0.02) { loop { File.read(path) } } } }
     end
   end
 end

@@ -152,6 +152,18 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
     end
   end
 
+  def test_copy_stream_stops_where_the_file_ended
+    omit "only there does Ruby's own stop" unless RUBY_PLATFORM.include?("linux")
+    [100_000, 1_000_000].each do |size|
+      with_file do |path|
+        assert_like_threads([size, size * 2]) do
+          File.write(path, "x" * size)
+          [File.open(path, "r+") { |file| file.seek(0, :END) && Timeout.timeout(5) { IO.copy_stream(path, file) } }, File.size(path)]
+        end
+      end
+    end
+  end
+
   def test_closing_the_source_of_a_copy_never_copies_its_successor
     with_file("x" * 20_000_000) do |path|
       File.write("#{path}.other", "y" * 20_000_000)

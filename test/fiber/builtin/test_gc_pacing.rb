@@ -24,4 +24,16 @@ class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
   def test_parked_fibers_do_not_grow_the_heap
     assert_program("busy = false\n#{PROGRAM}", %w[false])
   end
+
+  def test_large_objects_get_no_more_room
+    assert_program(<<~RUBY, %w[true])
+      GC.start
+      before = GC.stat(:heap_allocated_pages)
+      5000.times { Fiber.schedule { 50.times { 5.times { "x" * 500 } && sleep(0) } } }
+      Fiber.schedule do
+        45.times { sleep(0) }
+        p((GC.stat(:heap_allocated_pages) - before) * GC::INTERNAL_CONSTANTS[:HEAP_PAGE_SIZE] < 5000 * 6000)
+      end
+    RUBY
+  end
 end
