@@ -18,8 +18,8 @@ class Bench
     "builtin" => %w[ruby patched], "async_epoll" => %w[stock stock], "async_uring" => %w[stock stock], "async_patched" => %w[ruby patched],
     "carbon_fiber" => %w[stock stock], "libev_scheduler" => %w[stock stock], "uringmachine" => %w[conda/ruby4 ruby4], "threads" => %w[stock stock]
   }.freeze
-  WORKLOADS = %w[sleep_zero queue mutex spawn timers timeout echo_unix echo_tcp echo_select other_thread allocate allocate_alone resolve file_read
-                 bulk_tcp copy_stream process echo_read echo_gets echo_nonblock echo_recv echo_buffer echo_tls accept].freeze
+  WORKLOADS = %w[sleep_zero queue mutex spawn timers timeout echo_unix echo_tcp echo_select other_thread allocate allocate_alone allocate_busy resolve
+                 file_read bulk_tcp copy_stream process echo_read echo_gets echo_nonblock echo_recv echo_buffer echo_tls echo_straight accept].freeze
   # Idle connections, busy ones, and whether each request has its own.
   LOADS = [[0, 10], [990, 10], [0, 1000], [9990, 10], [0, 10_000]].then { |loads| loads.map { |load| [*load, 0] } + loads.map { |load| [*load, 1] } }.freeze
 

@@ -83,6 +83,18 @@ module Workloads
   def echo_recv = echo(write: ->(io, text) { io.send(text, 0) }) { |io| io.recv(64) }
   def echo_select = echo { |io| IO.select([io]) && io.read_nonblock(64) }
 
+  # The same messages from one strand that never waits: what Ruby's IO costs by itself.
+  def echo_straight
+    pairs = Array.new(PAIRS) { UNIXSocket.pair }
+    [PAIRS * ROUNDS, lambda do
+      ROUNDS.times.sum do
+        pairs.each { |pair| pair.first.write_nonblock(MESSAGE) }
+        pairs.each { |pair| pair.last.write_nonblock(pair.last.read_nonblock(64)) } # rubocop:disable Style/CombinableLoops
+        pairs.count { |pair| pair.first.read_nonblock(64) == MESSAGE }
+      end
+    end]
+  end
+
   def echo_nonblock
     echo do |io|
       io.wait_readable while (text = io.read_nonblock(64, exception: false)) == :wait_readable

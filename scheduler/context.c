@@ -19,6 +19,10 @@
 /* How much of its machine stack a fiber uses between two waits. */
 #define FIBER_TASK_HOT_STACK 1280
 
+/* And how much, with how many control frames, on the way to its first. */
+#define FIBER_TASK_FIRST_STACK 4096
+#define FIBER_TASK_FIRST_FRAMES 12
+
 /* One allocation holds both, and they are freed together. */
 struct fiber_with_task {
     rb_fiber_t fiber;
@@ -130,6 +134,23 @@ rb_fiber_task_prefetch(const rb_execution_context_t *next, const rb_execution_co
     PREFETCH_MEMBERS(&fiber->cont, machine, saved_ec.thread_ptr);
     PREFETCH_MEMBERS(later, scheduler_task, machine.stack_end);
     PREFETCH_MEMBERS(fiber, resuming_fiber, context);
+}
+
+/* Fetches the start of the spare stack that the next new fiber will get. It is
+ * laid out as that of `fresh`, which has yet to run. */
+void
+rb_fiber_task_prefetch_spare(const rb_execution_context_t *fresh)
+{
+    RB_VM_LOCK_ENTER_NO_BARRIER();
+    const struct fiber_pool_vacancy *spare = shared_fiber_pool.warm;
+    if (spare) {
+        uintptr_t distance = (uintptr_t)spare->stack.base - (uintptr_t)fresh->fiber_ptr->stack.base;
+
+        prefetch(spare->next, sizeof(*spare));
+        prefetch((void *)((uintptr_t)(fresh->cfp - FIBER_TASK_FIRST_FRAMES) + distance), FIBER_TASK_FIRST_FRAMES * sizeof(*fresh->cfp));
+        prefetch((void *)((uintptr_t)fresh->vm_stack + distance - FIBER_TASK_FIRST_STACK), FIBER_TASK_FIRST_STACK + 4 * CACHE_LINE);
+    }
+    RB_VM_LOCK_LEAVE_NO_BARRIER();
 }
 
 void

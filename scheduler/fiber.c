@@ -35,6 +35,7 @@ task_start(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
     task_touch(task);
     task_link(s, task);
     s->stats.started++;
+    if (scheduler_crowded_p(s)) rb_fiber_task_prefetch_spare(ec);
 
     wait_hand_off(s, task);
     return fiber;

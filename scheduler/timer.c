@@ -61,6 +61,23 @@ timer_before_p(const struct timer *a, const struct timer *b)
     return (a->deadline < b->deadline) | ((a->deadline == b->deadline) & ((int32_t)(a->sequence - b->sequence) < 0));
 }
 
+static inline size_t
+timer_lesser(const struct timer *heap, size_t a, size_t b)
+{
+    return a + (b - a) * timer_before_p(&heap[b], &heap[a]);
+}
+
+/* The two pairs are compared side by side. */
+static inline size_t
+timer_least_child(const struct timer *heap, size_t first, size_t size)
+{
+    if (first + HEAP_ARITY <= size) return timer_lesser(heap, timer_lesser(heap, first, first + 1), timer_lesser(heap, first + 2, first + 3));
+
+    size_t least = first;
+    for (size_t child = first + 1; child < size; child++) least = timer_lesser(heap, least, child);
+    return least;
+}
+
 static inline struct timer_record *
 timer_record(const struct scheduler *s, uint32_t number)
 {
@@ -87,11 +104,8 @@ timer_settle(struct scheduler *s, size_t index, struct timer timer)
     }
 
     for (size_t first; (first = index * HEAP_ARITY + 1) < size;) {
-        size_t least = first;
+        size_t least = timer_least_child(heap, first, size);
 
-        for (size_t child = first + 1; child < first + HEAP_ARITY && child < size; child++) {
-            least += (child - least) * timer_before_p(&heap[child], &heap[least]);
-        }
         if (!timer_before_p(&heap[least], &timer)) break;
         timer_place(s, heap, index, heap[least]);
         index = least;
