@@ -47,9 +47,7 @@ class TestBuiltinSchedulerGC < BuiltinSchedulerTest
   }.freeze
 
   COLLECTIONS.each do |name, code|
-    # The GC unmaps pages that it has poisoned, and gcc's ASan objects when compaction maps them again.
-    env = name == :compaction ? { "ASAN_OPTIONS" => "#{ENV.fetch("ASAN_OPTIONS", "")}:allow_user_poisoning=0" } : {}
-    define_method("test_parked_fibers_survive_#{name}") { assert_program("collect = -> { #{code} }\n#{WRITES}", %w[60], env:) }
+    define_method("test_parked_fibers_survive_#{name}") { assert_program("collect = -> { #{code} }\n#{WRITES}", %w[60]) }
   end
 
   def test_parked_fibers_survive_with_yjit

@@ -6,7 +6,10 @@ class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
   # Prints whether 16 objects for each fiber are allocated between two GCs.
   PROGRAM = <<~RUBY
     gate = Thread::Queue.new
+    GC.disable # starting is being busy too
     5000.times { Fiber.schedule { busy ? (sleep(0) until gate.closed?) : gate.pop } }
+    GC.enable
+    2.times { GC.start }
     Fiber.schedule do
       counts = Array.new(2) do
         300.times { 5000.times { Object.new } && sleep(0) }
