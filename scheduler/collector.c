@@ -10,7 +10,7 @@
 /* Ruby leaves free slots in proportion to the number of objects. But a fiber
  * that has run costs each minor GC as much as dozens do, and an IO, which has no
  * write barrier, as much as several. More room makes those GCs rarer. */
-#define BYTES_PER_RESCAN 2048
+#define BYTES_PER_RESCAN 4096 /* about as much as is scanned */
 #define BYTES_PER_WATCH 512
 
 static size_t wanted_bytes; /* only the GC touches it */

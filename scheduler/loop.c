@@ -268,6 +268,7 @@ loop_next(struct scheduler *s)
 
     task_dequeue(s, task);
     s->round_left--;
-    if (UNLIKELY(scheduler_crowded_p(s)) && s->ready_count > PREFETCH_DISTANCE) loop_prefetch(s);
+    /* What another thread has just woken is in the cache of its CPU, not ours. */
+    if (UNLIKELY(scheduler_crowded_p(s) || s->woken_in_bulk) && s->ready_count > PREFETCH_DISTANCE) loop_prefetch(s);
     return task;
 }

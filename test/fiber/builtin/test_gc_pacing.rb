@@ -35,7 +35,7 @@ class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
       5000.times { Fiber.schedule { 50.times { 5.times { "x" * 500 } && sleep(0) } } }
       Fiber.schedule do
         45.times { sleep(0) }
-        p((GC.stat(:heap_allocated_pages) - before) * GC::INTERNAL_CONSTANTS[:HEAP_PAGE_SIZE] < 5000 * 6000)
+        p((GC.stat(:heap_allocated_pages) - before) * GC::INTERNAL_CONSTANTS[:HEAP_PAGE_SIZE] < 5000 * 9000)
       end
     RUBY
   end
