@@ -33,7 +33,7 @@ rb_builtin_scheduler_read_file(VALUE path)
     struct stat status;
 
     if (hook_overridden_p(s, HOOK_IO_READ) || hook_overridden_p(s, HOOK_IO_CLOSE)) return Qnil;
-    if (RARRAY_LEN(s->thread->pending_interrupt_queue) > 0 || wait_slice_ended_p(s)) return Qnil;
+    if (wait_due_p(s)) return Qnil;
 
     path = rb_str_encode_ospath(path);
     if (stat(StringValueCStr(path), &status) < 0 || !S_ISREG(status.st_mode)) return Qnil;

@@ -320,7 +320,7 @@ rb_builtin_scheduler_write_at_once(struct rb_io *io, const void *base, size_t si
     if (io->scheduling.file_kind != FILE_SOCKET || !linux_shortcuts || size >= LARGE_TRANSFER) return 0;
     if (!(io->mode & FMODE_SYNC) || io->wbuf.len || (!NIL_P(io->write_lock) && RTEST(rb_mutex_locked_p(io->write_lock)))) return 0;
     if (!descriptor || !ccan_list_empty(&descriptor->writers) || hook_overridden_p(s, HOOK_IO_WRITE)) return 0;
-    if (RARRAY_LEN(s->thread->pending_interrupt_queue) > 0 || wait_slice_ended_p(s)) return 0;
+    if (wait_due_p(s)) return 0;
 
     ssize_t result = send(io->fd, base, size, MSG_DONTWAIT);
     if (result >= 0) return result;

@@ -162,6 +162,14 @@ wait_slice_ended_p(struct scheduler *s)
     return false;
 }
 
+/* Counts a call too. A shortcut that never waits must then leave it to the usual
+ * way, which raises what is pending and lets others run. */
+static inline bool
+wait_due_p(struct scheduler *s)
+{
+    return RARRAY_LEN(s->thread->pending_interrupt_queue) > 0 || wait_slice_ended_p(s);
+}
+
 /* Returns whether other tasks ran. */
 static inline bool
 wait_checkpoint(struct scheduler *s)
