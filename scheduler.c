@@ -2,9 +2,9 @@
 
   scheduler_builtin.c - Fiber::BuiltinScheduler
 
-  The parts in scheduler/ are included here, each after those that it
-  uses. Start reading at scheduler/state.h. The rest of the VM knows only
-  internal/scheduler_builtin.h.
+  Each folder of scheduler/ is a layer that uses only those before it here,
+  and has one header. Start reading at scheduler/core/core.h. The rest of
+  the VM knows only internal/scheduler_builtin.h.
 
 **********************************************************************/
 
@@ -20,6 +20,7 @@
 #include <limits.h>
 #include <math.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -32,6 +33,7 @@
 #include "internal/gc.h"
 #include "internal/hash.h"
 #include "internal/io.h"
+#include "internal/object.h"
 #include "internal/thread.h"
 #include "ractor_core.h"
 #include "ruby/atomic.h"
@@ -43,61 +45,71 @@
 
 #include "darray.h"
 
-/* The kernel's event queue. */
-#include "scheduler/platform.c"
-#include "scheduler/backend.h"
-#ifdef BUILTIN_SCHEDULER_EPOLL
-# include "scheduler/epoll.c"
-#else
-# include "scheduler/kqueue.c"
-#endif
+enum {TRICK_PREFETCH = 1, TRICK_BULK = 2, TRICK_SKIP = 4, TRICK_WRITE = 8, TRICK_CACHED = 16, TRICK_PACING = 32};
+static int tricks_off;
+#define TRICK(name) (!(tricks_off & TRICK_##name))
 
-/* Parking and waking. */
-#include "scheduler/prefetch.h"
-#include "scheduler/state.h"
-#include "scheduler/dispatch.c"
-#include "scheduler/timer.c"
-#include "scheduler/collector.c"
-#include "scheduler/task.c"
-#include "scheduler/loop.c"
-#include "scheduler/wait.c"
-#include "scheduler/interrupt.c"
-#include "scheduler/timeout.c"
+/* backend/ and pool/ are compiled by themselves, and vm/ with cont.c and thread.c. */
 
-/* What a fiber can wait for. */
-#include "scheduler/sync.c"
-#include "scheduler/descriptor.c"
-#include "scheduler/readiness.c"
-#include "scheduler/select.c"
-#include "scheduler/pool.c"
-#include "scheduler/offload.c"
-#include "scheduler/nogvl.c"
-#include "scheduler/operation.c"
-#include "scheduler/transfer.c"
-#include "scheduler/buffer.c"
-#include "scheduler/child.c"
-#include "scheduler/resolver.c"
-#include "scheduler/files.c"
-#include "scheduler/cached.c"
-#include "scheduler/copy.c"
+#include "scheduler/core/core.h"
+#include "scheduler/core/timer.c"
+#include "scheduler/core/main.c"
+#include "scheduler/core/task.c"
+#include "scheduler/core/pacing.c"
+#include "scheduler/core/override.c"
+#include "scheduler/core/prefetch.c"
+#include "scheduler/core/loop.c"
+#include "scheduler/core/timeout.c"
+#include "scheduler/core/wait.c"
+#include "scheduler/core/interrupt.c"
+#include "scheduler/core/sync.c"
+#include "scheduler/core/offload.c"
+#include "scheduler/core/ticker.c"
 
-/* The lives of fibers and of the scheduler. */
-#include "scheduler/failure.c"
-#include "scheduler/fiber.c"
-#include "scheduler/lifecycle.c"
-#include "scheduler/fork.c"
-#include "scheduler/describe.c"
-#include "scheduler/join.c"
-#include "scheduler/inspect.c"
-#include "scheduler/stall.c"
+#include "scheduler/io/io.h"
+#include "scheduler/io/descriptor.c"
+#include "scheduler/io/readiness.c"
+#include "scheduler/io/select.c"
+#include "scheduler/io/file_kind.c"
+#include "scheduler/io/read_skip.c"
+#include "scheduler/io/operation.c"
+#include "scheduler/io/transfer.c"
+#include "scheduler/io/direct_write.c"
+#include "scheduler/io/buffer.c"
+#include "scheduler/io/close.c"
+#include "scheduler/io/socket.c"
+#include "scheduler/io/copy.c"
 
-static VALUE cScheduler;
+#include "scheduler/blocking/blocking.h"
+#include "scheduler/blocking/nogvl.c"
+#include "scheduler/blocking/child.c"
+#include "scheduler/blocking/files.c"
+#include "scheduler/blocking/cached.c"
+#include "scheduler/blocking/lookup.c"
+#include "scheduler/blocking/resolver.c"
 
-VALUE
-rb_builtin_scheduler_new(void)
-{
-    return rb_class_new_instance(0, NULL, cScheduler);
-}
+#include "scheduler/api/api.h"
+#include "scheduler/api/phase.c"
+#include "scheduler/api/failure.c"
+#include "scheduler/api/join.c"
+#include "scheduler/api/identity.c"
+#include "scheduler/api/group.c"
+#include "scheduler/api/background.c"
+#include "scheduler/api/fiber.c"
+#include "scheduler/api/lifecycle.c"
+#include "scheduler/api/fork.c"
+#include "scheduler/api/hooks.c"
+#include "scheduler/api/wait_hooks.c"
+#include "scheduler/api/buffer_hooks.c"
+#include "scheduler/api/blocking_hooks.c"
+#include "scheduler/api/resolver_hook.c"
+#include "scheduler/api/describe.c"
+#include "scheduler/api/inspect.c"
+#include "scheduler/api/period.c"
+#include "scheduler/api/stall.c"
+#include "scheduler/api/time_slice.c"
+#include "scheduler/api/offload_threshold.c"
+#include "scheduler/api/group_methods.c"
 
 /*
  *  Document-class: Fiber::BuiltinScheduler
@@ -110,8 +122,7 @@ rb_builtin_scheduler_new(void)
  *    3.times {|i| Fiber.schedule { sleep(1); puts i } }
  *    # The program ends after one second, when the fibers have.
  *
- *  The fibers run while the main program is in Fiber.schedule, #run or #close,
- *  and when the thread ends; not while it blocks in some other call.
+ *  The fibers run while the main program waits for them, and when the thread ends.
  *
  *  An exception that ends a fiber is printed at once, and the others go on.
  *  Unless it is collected, #close raises it.
@@ -128,10 +139,11 @@ Init_BuiltinScheduler(void)
 #endif
 
     eFiberError = rb_path2class("FiberError");
-    for (int hook = 0; hook < HOOK_COUNT; hook++) hook_ids[hook] = rb_intern(hook_names[hook]);
-    platform_initialize();
+    rb_backend_initialize();
+    tricks_off = getenv("TRICKS_OFF") ? atoi(getenv("TRICKS_OFF")) : 0;
+    override_initialize();
     interrupt_initialize();
-    pool_initialize();
+    offload_initialize();
 
     cScheduler = rb_define_class_under(cFiber, "BuiltinScheduler", rb_cObject);
     rb_define_alloc_func(cScheduler, scheduler_allocate);
@@ -141,29 +153,22 @@ Init_BuiltinScheduler(void)
     rb_define_method(cScheduler, "run", scheduler_run, 0);
     rb_define_method(cScheduler, "close", scheduler_close, 0);
     rb_define_method(cScheduler, "closed?", scheduler_closed_p, 0);
-
     rb_define_method(cScheduler, "scheduler_close", scheduler_scheduler_close, 0);
     rb_define_method(cScheduler, "fiber", scheduler_fiber, -1);
-    rb_define_method(cScheduler, "fiber_interrupt", scheduler_fiber_interrupt, 2);
-    rb_define_method(cScheduler, "yield", scheduler_yield, 0);
-    rb_define_method(cScheduler, "kernel_sleep", scheduler_kernel_sleep, -1);
-    rb_define_method(cScheduler, "block", scheduler_block, -1);
-    rb_define_method(cScheduler, "unblock", scheduler_unblock, 2);
-    rb_define_method(cScheduler, "timeout_after", scheduler_timeout_after, -1);
-    rb_define_method(cScheduler, "io_wait", scheduler_io_wait, -1);
-    rb_define_method(cScheduler, "io_select", scheduler_io_select, -1);
-    rb_define_method(cScheduler, "io_read", scheduler_io_read, -1);
-    rb_define_method(cScheduler, "io_write", scheduler_io_write, -1);
-    rb_define_method(cScheduler, "io_pread", scheduler_io_pread, -1);
-    rb_define_method(cScheduler, "io_pwrite", scheduler_io_pwrite, -1);
-    rb_define_method(cScheduler, "io_close", scheduler_io_close, 1);
-    rb_define_method(cScheduler, "process_wait", scheduler_process_wait, 2);
-    rb_define_method(cScheduler, "address_resolve", scheduler_address_resolve, 1);
-    rb_define_method(cScheduler, "blocking_operation_wait", scheduler_blocking_operation_wait, 1);
 
-    Init_scheduler_join(cFiber, cScheduler);
-    Init_scheduler_inspect(cScheduler);
-    Init_scheduler_stall(cScheduler);
+    Init_scheduler_hooks(cScheduler); /* api/hooks.c */
+    Init_scheduler_wait_hooks(cScheduler); /* api/wait_hooks.c */
+    Init_scheduler_buffer_hooks(cScheduler); /* api/buffer_hooks.c */
+    Init_scheduler_blocking_hooks(cScheduler); /* api/blocking_hooks.c */
+    Init_scheduler_resolver_hook(cScheduler); /* api/resolver_hook.c */
+    Init_scheduler_join(cFiber, cScheduler); /* api/join.c */
+    Init_scheduler_inspect(cScheduler); /* api/inspect.c */
+    Init_scheduler_stall(cScheduler); /* api/stall.c */
+    Init_scheduler_identity(cScheduler); /* api/identity.c */
+    Init_scheduler_group(cFiber); /* api/group_methods.c */
+    Init_scheduler_background(cFiber); /* api/background.c */
+    Init_scheduler_time_slice(cScheduler); /* api/time_slice.c */
+    Init_scheduler_offload_threshold(cScheduler); /* api/offload_threshold.c */
 }
 
 #else

@@ -1,0 +1,68 @@
+/* The end of the program.
+ *
+ * The scheduler closes before the at_exit handlers, as any does. But whole programs
+ * run in those, such as test suites, so it opens again for them.
+ */
+
+/* Ruby kills the other threads only after the handlers, and an ensure block may
+ * be waiting for just that. So with threads about, it gets only this long at first. */
+#define ENSURE_GRACE RB_HRTIME_PER_SEC
+
+/* The tasks have been killed. Returns false if the handlers are to go ahead without them. */
+static bool
+exit_await_ensure(struct scheduler *s)
+{
+    struct api_layer *api = api_of(s);
+
+    if (api->exit_stage != EXIT_BEFORE_HANDLERS && api->exit_stage != EXIT_AFTER_HANDLERS) return true;
+    if (rb_thread_alone() || (!api->ensure_overdue && scheduler_drain_until(s, deadline_after(ENSURE_GRACE)))) return true;
+
+    api->ensure_overdue = true;
+    if (api->exit_stage == EXIT_BEFORE_HANDLERS) return false;
+
+    rb_thread_task_kill_others(s->thread);
+    return true;
+}
+
+static bool
+exit_postponed_p(struct scheduler *s)
+{
+    return api_of(s)->exit_stage == EXIT_BEFORE_HANDLERS && api_of(s)->ensure_overdue;
+}
+
+static void
+exit_reopen(struct scheduler *s, VALUE error)
+{
+    struct api_layer *api = api_of(s);
+
+    api->exit_stage = EXIT_IN_HANDLERS;
+    api->exit_error = error;
+    api->started_before_exit = s->stats.started;
+    api->thread_failed = false;
+    failures_forgive(s);
+
+    if (s->backend) phase_relent(s);
+    else if (NIL_P(VM_FRONT(s->thread))) phase_attach(s, s->thread, s->front);
+}
+
+/* `finalize` closes the thread's scheduler, and reports what that raises. */
+void
+rb_builtin_scheduler_exit(void (*finalize)(rb_execution_context_t *), bool before_handlers)
+{
+    struct scheduler *s = current_scheduler();
+    struct api_layer *api = api_of(s);
+    rb_execution_context_t *ec = GET_EC();
+    VALUE scheduler = s->self, error = VM_ERRINFO(ec);
+
+    /* An override of #close has been called, and there is nothing new to tell it. */
+    if (api->exit_stage == EXIT_IN_HANDLERS && !s->live_count && s->stats.started == api->started_before_exit) {
+        phase_detach(s, false);
+        return;
+    }
+
+    api->thread_failed = api->ensure_overdue || (!NIL_P(error) && error != api->exit_error);
+    api->exit_stage = before_handlers ? EXIT_BEFORE_HANDLERS : EXIT_AFTER_HANDLERS;
+    finalize(ec);
+    if (before_handlers && s->current == &s->main) exit_reopen(s, VM_ERRINFO(ec));
+    RB_GC_GUARD(scheduler);
+}

@@ -1,0 +1,139 @@
+/* Each task is a thread to the code inside it: there, Thread.current is a Thread
+ * of the task's own, its *identity*. That is made when it is first asked for.
+ * The real thread's object stands for the main program. */
+
+/* NULL once it has ended. */
+static struct task *
+identity_task(const rb_thread_t *th)
+{
+    if (!RB_BUILTIN_SCHEDULER_IDENTITY_P(th)) return &vm_scheduler(th)->main;
+    return VM_STATUS(th) == THREAD_KILLED ? NULL : vm_task(VM_RUNNING(th));
+}
+
+/* It is "aborting" from when the kill strikes, which handle_interrupt may defer. */
+static void
+identity_refresh(const struct task *task)
+{
+    if (LIKELY(task->life != TASK_KILLED) || !task->locals.identity) return;
+
+    VALUE interrupts = task_pending_interrupts(task);
+    for (long i = 0; interrupts && i < RARRAY_LEN(interrupts); i++) {
+        if (RARRAY_AREF(interrupts, i) == RUBY_FATAL_TASK_KILLED) return;
+    }
+    VM_DYING(task->locals.identity) = true;
+}
+
+/* Thread.current, while `th` runs a task. */
+VALUE
+rb_builtin_scheduler_identity(rb_thread_t *th)
+{
+    struct task *task = vm_scheduler(th)->current;
+
+    if (UNLIKELY(!task->locals.identity)) {
+        if (!vm_may_allocate_p(th)) return vm_thread_object(th);
+        VM_IDENTITY(th) = task->locals.identity = rb_thread_task_identity_new(th, task->base);
+    }
+    identity_refresh(task);
+    return vm_thread_object(task->locals.identity);
+}
+
+static enum rb_thread_status
+identity_status(const struct task *task)
+{
+    const struct scheduler *s = task->scheduler;
+    const struct task_wait *wait = task->wait;
+
+    if (task == s->current) return VM_STATUS(s->thread);
+    if (!wait || wait->state != WAIT_PENDING || wait->kind == WAIT_TURN || task->queued) return THREAD_RUNNABLE;
+    return wait->kind <= WAIT_UNBLOCK && wait->deadline == NO_DEADLINE ? THREAD_STOPPED_FOREVER : THREAD_STOPPED;
+}
+
+/* What the fields of `th` would say if its task were a thread. */
+struct rb_thread_view
+rb_builtin_scheduler_view(rb_thread_t *th)
+{
+    const struct task *task = identity_task(th);
+
+    if (!task) return (struct rb_thread_view){VM_RUNNING(th), Qfalse, THREAD_KILLED};
+
+    identity_refresh(task);
+    return (struct rb_thread_view){task_running_fiber(task), task_pending_interrupts(task), (int)identity_status(task)};
+}
+
+/* Thread#raise and #kill, or with nil Thread#wakeup. */
+void
+rb_builtin_scheduler_identity_interrupt(rb_thread_t *th, VALUE error)
+{
+    struct task *task = identity_task(th);
+
+    if (!task) return;
+
+    if (error == RUBY_FATAL_THREAD_KILLED) task_kill(task);
+    else if (!NIL_P(error)) task_interrupt(task, error);
+    else if (task != task->scheduler->current) sync_wake_task(task);
+    else if (vm_thread_blocking_p(task->scheduler->thread)) rb_thread_wakeup(vm_thread_object(task->scheduler->thread));
+}
+
+VALUE
+rb_builtin_scheduler_identity_join(rb_thread_t *th, VALUE limit)
+{
+    struct task *task = vm_task(VM_RUNNING(th));
+
+    /* With no task, it is the main thread of the process that forked this one. */
+    return !task || join_task(task, limit) ? vm_thread_object(th) : Qnil;
+}
+
+/* A thread gets its creator's group and priority. Mostly those are the real thread's anyway. */
+static inline void
+identity_inherit(struct task *task)
+{
+    rb_thread_t *th = task->scheduler->thread, *creator = VM_IDENTITY(th);
+
+    if (LIKELY(!creator || vm_same_heritage_p(creator, th))) return;
+
+    task->locals.identity = rb_thread_task_identity_new(th, task->base);
+    vm_inherit(task->locals.identity, creator);
+}
+
+static inline void
+identity_end(const struct task *task)
+{
+    rb_thread_t *identity = task->locals.identity;
+    bool failed = task->outcome != OUTCOME_VALUE;
+
+    if (identity && VM_STATUS(identity) != THREAD_KILLED) rb_thread_task_identity_end(identity, failed ? Qnil : task->result, failed ? task->result : Qnil);
+}
+
+/* `task` has forked, and this is the child. */
+static void
+identity_promote(struct task *task)
+{
+    if (task->locals.identity && VM_STATUS(task->locals.identity) != THREAD_KILLED) rb_thread_task_identity_promote(task->locals.identity, task->scheduler->main.base);
+    task->locals.identity = NULL;
+}
+
+/*
+ *  call-seq:
+ *    thread -> thread or nil
+ *
+ *  Returns the thread that the scheduler is installed on. In a scheduled fiber,
+ *  Thread.current is a Thread of that fiber's own, so keep what all of them share
+ *  in this one.
+ */
+static VALUE
+scheduler_thread(VALUE self)
+{
+    const struct scheduler *s = initialized_scheduler(self);
+
+    return s->thread ? vm_thread_object(s->thread) : Qnil;
+}
+
+static void
+Init_scheduler_identity(VALUE cScheduler)
+{
+#if 0 /* for RDoc */
+    cFiber = rb_define_class("Fiber", rb_cObject);
+    cScheduler = rb_define_class_under(cFiber, "BuiltinScheduler", rb_cObject);
+#endif
+    rb_define_method(cScheduler, "thread", scheduler_thread, 0);
+}

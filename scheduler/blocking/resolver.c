@@ -1,0 +1,260 @@
+/* getaddrinfo and its kin, for ext/socket and the address_resolve hook. */
+
+static void
+resolver_ask_addresses(struct lookup *lookup)
+{
+    const struct question *question = &lookup->question;
+    struct addrinfo hints = {.ai_family = question->family, .ai_socktype = question->socket_type, .ai_protocol = question->protocol, .ai_flags = question->flags};
+
+    lookup->status = getaddrinfo(lookup->key, lookup->service, &hints, &lookup->addresses);
+#ifdef __linux__
+    /* nss-mdns reports an unknown name in this way ([ruby-list:49420]). */
+    if (lookup->status == EAI_SYSTEM && errno == ENOENT) lookup->status = EAI_NONAME;
+#endif
+}
+
+static void
+resolver_pose(struct question *question, const char *node, const char *service, const struct addrinfo *hints)
+{
+    memset(question, 0, sizeof(*question));
+    question->ask = resolver_ask_addresses;
+    question->family = hints->ai_family;
+    question->socket_type = hints->ai_socktype;
+    question->protocol = hints->ai_protocol;
+    question->flags = hints->ai_flags;
+    question->key_size = node ? strlen(node) + 1 : 0;
+    question->service_size = service ? strlen(service) + 1 : 0;
+}
+
+static void
+addresses_free(struct addrinfo *list, void (*release)(void *))
+{
+    for (struct addrinfo *next; list; list = next) {
+        next = list->ai_next;
+        release(list->ai_addr);
+        release(list);
+    }
+}
+
+/* Each asker needs a list of its own, and only getaddrinfo can make one for
+ * freeaddrinfo. Returns 0 or EAI_MEMORY. */
+static int
+addresses_copy(const struct addrinfo *list, struct addrinfo **result, void *(*allocate)(size_t), void (*release)(void *))
+{
+    struct addrinfo **link = result;
+
+    for (*link = NULL; list; list = list->ai_next) {
+        size_t name_size = list->ai_canonname ? strlen(list->ai_canonname) + 1 : 0;
+        struct addrinfo *copy = *link = allocate(sizeof(*copy) + name_size);
+
+        if (!copy) break;
+        *copy = *list;
+        copy->ai_next = NULL;
+        if (name_size) copy->ai_canonname = memcpy(copy + 1, list->ai_canonname, name_size);
+        if (!(copy->ai_addr = allocate(list->ai_addrlen))) break;
+        memcpy(copy->ai_addr, list->ai_addr, list->ai_addrlen);
+        link = &copy->ai_next;
+    }
+    if (!list) return 0;
+
+    addresses_free(*result, release);
+    *result = NULL;
+    return EAI_MEMORY;
+}
+
+/* Returns false if it takes a lookup. */
+static bool
+resolver_parse(const char *node, const char *service, const struct addrinfo *hints, struct addrinfo **result, int *status)
+{
+    struct addrinfo numeric = *hints, *addresses;
+    bool certain = !node || hints->ai_flags & AI_NUMERICHOST;
+
+    if (!certain && !ISDIGIT(node[0]) && !strchr(node, ':')) return false;
+
+    if (!certain) numeric.ai_flags |= AI_NUMERICHOST;
+    if ((*status = getaddrinfo(node, service, &numeric, &addresses)) != 0) return certain;
+
+    *status = addresses_copy(addresses, result, ruby_xmalloc, ruby_xfree);
+    freeaddrinfo(addresses);
+    return true;
+}
+
+/* Releases it, and returns its EAI_* status with errno set. */
+static int
+resolver_conclude(struct lookup *lookup)
+{
+    int status = lookup->status, error = lookup->error;
+
+    lookup_release(lookup);
+    errno = error;
+    return status;
+}
+
+int
+rb_builtin_scheduler_getaddrinfo(const char *node, const char *service, const struct addrinfo *hints, struct addrinfo **result)
+{
+    struct question question;
+    int status;
+
+    if (resolver_parse(node, service, hints, result, &status)) return status;
+
+    resolver_pose(&question, node, service, hints);
+    struct lookup *lookup = lookup_await(&question, node, service, rb_str_new_cstr(node));
+    addresses_copy(lookup->addresses, result, ruby_xmalloc, ruby_xfree);
+    return resolver_conclude(lookup);
+}
+
+static void
+resolver_ask_name(struct lookup *lookup)
+{
+    const struct question *question = &lookup->question;
+    size_t service_size = (size_t)question->protocol, host_size = question->answer_size - service_size;
+
+    lookup->status = getnameinfo((const struct sockaddr *)lookup->key, (socklen_t)question->key_size, lookup->answer, (socklen_t)host_size,
+                                 service_size ? lookup->answer + host_size : NULL, (socklen_t)service_size, question->flags);
+}
+
+int
+rb_builtin_scheduler_getnameinfo(const struct sockaddr *address, size_t address_size,
+                                 char *host, size_t host_size, char *service, size_t service_size, int flags)
+{
+    struct question question;
+
+    if (!host || flags & NI_NUMERICHOST || address_size > sizeof(struct sockaddr_storage)) {
+        return getnameinfo(address, (socklen_t)address_size, host, (socklen_t)host_size, service, (socklen_t)service_size, flags);
+    }
+
+    if (!service) service_size = 0;
+    memset(&question, 0, sizeof(question));
+    question.ask = resolver_ask_name;
+    question.flags = flags;
+    question.key_size = address_size;
+    question.answer_size = host_size + service_size;
+    question.protocol = (int)service_size; /* how the answer is divided */
+
+    struct lookup *lookup = lookup_await(&question, address, NULL, Qnil);
+    memcpy(host, lookup->answer, host_size);
+    if (service_size) memcpy(service, lookup->answer + host_size, service_size);
+    return resolver_conclude(lookup);
+}
+
+#if defined(__linux__) || defined(__FreeBSD__)
+#define HOST_ENTRY_SIZE ((size_t)64 * 1024)
+
+static void
+resolver_ask_host(struct lookup *lookup)
+{
+    const struct question *question = &lookup->question;
+
+    if (question->family == AF_UNSPEC) {
+        gethostbyname_r(lookup->key, &lookup->host, lookup->answer, question->answer_size, &lookup->found_host, &lookup->status);
+    }
+    else {
+        gethostbyaddr_r(lookup->key, (socklen_t)question->key_size, question->family,
+                        &lookup->host, lookup->answer, question->answer_size, &lookup->found_host, &lookup->status);
+    }
+}
+
+static void
+resolver_release_host(void *lookup)
+{
+    lookup_release(lookup);
+}
+
+/* gethostbyname if `family` is AF_UNSPEC, or else gethostbyaddr. The entry lives as long as `*keeper`. */
+struct hostent *
+rb_builtin_scheduler_gethost(const char *key, size_t size, int family, VALUE *keeper)
+{
+    static const rb_data_type_t keeper_type = {"host entry", {NULL, resolver_release_host,}, 0, 0, RUBY_TYPED_WB_PROTECTED};
+    struct question question;
+
+    memset(&question, 0, sizeof(question));
+    question.ask = resolver_ask_host;
+    question.family = family;
+    question.key_size = size + (family == AF_UNSPEC);
+    question.answer_size = HOST_ENTRY_SIZE;
+
+    *keeper = TypedData_Wrap_Struct(0, &keeper_type, NULL);
+    struct lookup *lookup = RTYPEDDATA_DATA(*keeper) = lookup_await(&question, key, NULL, Qnil);
+    h_errno = lookup->status;
+    return lookup->found_host;
+}
+#else
+/* These systems have no reentrant versions. */
+struct hostent *
+rb_builtin_scheduler_gethost(const char *key, size_t size, int family, VALUE *keeper)
+{
+    return family == AF_UNSPEC ? gethostbyname(key) : gethostbyaddr(key, (socklen_t)size, family);
+}
+#endif
+
+/* Happy Eyeballs, which does its own waiting. */
+struct errand {
+    struct asker asker;
+    struct addrinfo **result;
+    int *status;
+    void *(*done)(void *);
+    void *data;
+};
+
+static void
+errand_answered(struct asker *asker)
+{
+    struct errand *errand = (struct errand *)asker;
+    const struct lookup *lookup = asker->lookup;
+    sigset_t mask;
+
+    *errand->status = lookup->status ? lookup->status : addresses_copy(lookup->addresses, errand->result, malloc, free);
+
+    /* `done` takes the thread for its own. */
+    pthread_sigmask(SIG_BLOCK, NULL, &mask);
+    errand->done(errand->data);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+
+    lookup_release(asker->lookup);
+    free(errand);
+}
+
+int
+rb_builtin_scheduler_start_lookup(const char *node, const char *service, const struct addrinfo *hints,
+                                  struct addrinfo **result, int *status, void *(*done)(void *), void *data)
+{
+    struct errand *errand = malloc(sizeof(*errand));
+    struct question question;
+
+    if (!errand) return ENOMEM;
+
+    *errand = (struct errand){{.answered = errand_answered}, result, status, done, data};
+    resolver_pose(&question, node, service, hints);
+    current_scheduler()->stats.offloads++;
+
+    int error = lookup_ask(&errand->asker, &question, node, service);
+    if (error) free(errand);
+    return error;
+}
+
+void
+rb_builtin_scheduler_free_addresses(struct addrinfo *addresses)
+{
+    addresses_free(addresses, free);
+}
+
+/* The hook itself. */
+static VALUE
+resolver_from_hook(VALUE hostname)
+{
+    const struct addrinfo hints = {.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
+    struct addrinfo *addresses;
+
+    if (rb_builtin_scheduler_getaddrinfo(StringValueCStr(hostname), NULL, &hints, &addresses) != 0) return Qnil;
+
+    VALUE list = rb_ary_new();
+    for (const struct addrinfo *entry = addresses; entry; entry = entry->ai_next) {
+        char text[NI_MAXHOST];
+
+        if (getnameinfo(entry->ai_addr, entry->ai_addrlen, text, sizeof(text), NULL, 0, NI_NUMERICHOST) == 0) rb_ary_push(list, rb_usascii_str_new_cstr(text));
+    }
+    addresses_free(addresses, ruby_xfree);
+    RB_GC_GUARD(hostname);
+    return rb_funcall(list, rb_intern("uniq"), 0);
+}

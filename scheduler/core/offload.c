@@ -1,0 +1,203 @@
+/* Parking a task while a worker makes a blocking call for it. */
+
+/* Ruby's handler for it does nothing, so it only makes a system call fail with EINTR. */
+#define WORKER_SIGNAL SIGVTALRM
+
+static void
+offload_initialize(void)
+{
+    int error = rb_pool_initialize(WORKER_SIGNAL);
+
+    if (error) rb_syserr_fail(error, "pthread_key_create");
+}
+
+/* A worker has no Ruby thread, so the task that waits for it makes the call. */
+bool
+rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result)
+{
+    return rb_pool_call_back(function, data, result);
+}
+
+static VALUE
+offload_run_callback(VALUE argument)
+{
+    const struct pool_job *job = (struct pool_job *)argument;
+
+    return (VALUE)job->callback(job->callback_value);
+}
+
+static void
+offload_serve_callback(struct pool_job *job)
+{
+    int state;
+    VALUE result = rb_protect(offload_run_callback, (VALUE)job, &state);
+
+    rb_pool_answer(job, state ? NULL : (void *)result);
+    if (state) rb_jump_tag(state);
+}
+
+static void
+offload_request_stop(struct offload *offload)
+{
+    if (offload->unblock == RUBY_UBF_IO) {
+        rb_pool_interrupt(&offload->job);
+    }
+    else if (offload->unblock) {
+        offload->unblock(offload->unblock_data);
+        offload->unblock = NULL;
+    }
+}
+
+/* Makes its task stop the job, and wait until it has. Any thread may call this. */
+static void
+offload_cancel(struct offload *offload)
+{
+    offload->cancelling = true;
+    if (offload->wait) wait_wake(offload->scheduler, offload->wait, WAIT_WOKEN);
+}
+
+static VALUE
+offload_await(VALUE argument)
+{
+    struct offload *offload = (struct offload *)argument;
+    struct scheduler *s = offload->scheduler;
+    rb_hrtime_t delay = FIRST_RETRY_DELAY;
+
+    for (enum job_state state; (state = rb_pool_state(&offload->job, offload->grace)) != JOB_DONE;) {
+        struct task_wait wait = wait_new_event(s, offload->activity, offload->target, offload->deadline ? offload->deadline : NO_DEADLINE);
+
+        offload->grace = 0;
+        if (state == JOB_CALLING) {
+            offload_serve_callback(&offload->job);
+            continue;
+        }
+        if (offload->cancelling) {
+            offload_request_stop(offload);
+            wait.deadline = offload->unblock ? deadline_after(delay) : NO_DEADLINE;
+            delay = earlier(delay * 2, LAST_RETRY_DELAY);
+        }
+
+        offload->wait = &wait;
+        if (wait_park(s, &wait) == WAIT_TIMED_OUT) offload->cancelling = true;
+        offload->wait = NULL;
+    }
+    offload->done = true;
+    return Qnil;
+}
+
+static VALUE
+offload_await_shielded(VALUE argument)
+{
+    const struct offload *offload = (struct offload *)argument;
+
+    return offload->scheduler->backend ? rb_builtin_scheduler_shield(offload_await, argument, false) : offload_await(argument);
+}
+
+/* Waits for a job that is under way, and returns the tag of an exception that came
+ * meanwhile, with errinfo set. Even then the job has ended, since it uses the stack. */
+static int
+offload_finish(struct offload *offload)
+{
+    struct scheduler *s = offload->scheduler;
+    rb_execution_context_t *ec = GET_EC();
+    VALUE scheduler = s->self;
+    int state = 0;
+
+    VM_ASSERT(offload->job.inbox == s->inbox);
+    s->job_count++;
+    s->stats.offloads++;
+    offload->error = VM_ERRINFO(ec);
+
+    VM_PINS(ec)++;
+    while (!offload->done) {
+        int interruption; /* after the first, only from a trap handler or a callback */
+
+        rb_protect(state ? offload_await_shielded : offload_await, (VALUE)offload, &interruption);
+        if (!interruption) continue;
+
+        state = interruption;
+        offload->wait = NULL;
+        offload->cancelling = true;
+        offload->error = VM_ERRINFO(ec);
+    }
+    VM_PINS(ec)--;
+
+    s->job_count--;
+    RB_GC_GUARD(scheduler);
+    VM_ERRINFO(ec) = offload->error;
+    return state;
+}
+
+/* Gives up an exception caught by offload_finish, to be raised at the next check;
+ * or with `until_wait`, if it is a Timeout's, at the next wait. */
+static void
+offload_postpone(const struct offload *offload, int state, bool until_wait)
+{
+    struct task *task = offload->scheduler->current;
+
+    if (state != TAG_RAISE && offload->error != RUBY_FATAL_TASK_KILLED) rb_jump_tag(state);
+
+    VM_ERRINFO(GET_EC()) = Qnil;
+    if (!(until_wait && timeouts_postpone(task, offload->error))) task_interrupt(task, offload->error);
+}
+
+/* Returns 0, or an errno if no worker can be had. */
+static int
+offload_submit(struct offload *offload, void *(*function)(void *), void *data)
+{
+    offload->job = (struct pool_job){.function = function, .data = data, .inbox = offload->scheduler->inbox};
+    offload->cancelling = offload->done = false;
+    return rb_pool_submit(&offload->job);
+}
+
+NORETURN(static void offload_refuse(int error));
+
+static void
+offload_refuse(int error)
+{
+    rb_raise(rb_eThreadError, "can't create a worker thread to wait in: %s", strerror(error));
+}
+
+/* The result and errno of a system call, given what offload_finish returned. If it
+ * took effect just as the task was interrupted, the caller hears of that first, so
+ * no byte, lock or descriptor is lost. */
+static ssize_t
+offload_result(const struct offload *offload, int state)
+{
+    ssize_t result = (ssize_t)offload->job.result;
+
+    if (state && result < 0) rb_jump_tag(state);
+    if (state) offload_postpone(offload, state, true);
+    errno = offload->job.error;
+    return result;
+}
+
+/* Makes a call in place that is likely to be brief. It may not be, as on a network
+ * file system, so other threads get the GVL. Interrupts wait for the caller's next check. */
+static VALUE
+call_in_place(rb_blocking_function_t *function, void *argument)
+{
+    return rb_thread_alone() ? function(argument) : rb_thread_task_without_gvl(function, argument, RUBY_UBF_IO, NULL, false);
+}
+
+/* Whether a call that ends by itself is worth a worker. */
+static inline bool
+offload_worthwhile_p(const struct scheduler *s)
+{
+    return s->live_count > 0;
+}
+
+/* Has a worker make a system call that signals interrupt. One that `ends_by_itself`
+ * is better made in place than refused. */
+static ssize_t
+offload_call(struct offload *offload, rb_blocking_function_t *function, void *argument, bool ends_by_itself)
+{
+    if (ends_by_itself && !offload_worthwhile_p(offload->scheduler)) return (ssize_t)call_in_place(function, argument);
+
+    offload->unblock = RUBY_UBF_IO;
+
+    int error = offload_submit(offload, (void *(*)(void *))function, argument);
+    if (error && ends_by_itself) return (ssize_t)call_in_place(function, argument);
+    if (error) offload_refuse(error);
+    return offload_result(offload, offload_finish(offload));
+}

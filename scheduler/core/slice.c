@@ -1,0 +1,84 @@
+/* Time slices. They are off until #time_slice= is set.
+ *
+ * A task that has run for a slice gives way at its next check for interrupts,
+ * which is where a thread would. It is then *spent*: it goes on when no other task
+ * is ready, or when the others have had the thread for a slice.
+ */
+
+/* On the worker. `same_run` means that a task has been running since the last tick. */
+static void
+slice_tick(struct tick *tick, bool same_run)
+{
+    rb_thread_t *th = tick->ticker->thread;
+    bool overdue = tick->gvl_ticks >= TICKS_PER_PERIOD / 2;
+
+    if (same_run) RUBY_VM_SET_INTERRUPT(VM_RUNNING(th));
+
+    /* The GVL changes hands within a slice too, in both directions. */
+    const void *holder = rb_thread_task_contend(th, overdue ? tick->gvl_holder : NULL);
+    tick->gvl_ticks = !holder ? 0 : holder == tick->gvl_holder && !overdue ? tick->gvl_ticks + 1 : 1;
+    tick->gvl_holder = holder;
+}
+
+static bool
+slice_may_end_p(const struct scheduler *s)
+{
+    const struct task *task = s->current;
+
+    if (task->wait || task->must_not_switch || vm_in_handler_p(VM_RUNNING(s->thread)) || !rb_builtin_scheduler_current_p()) return false;
+
+    /* The thread's own sleeps and calls on descriptors are not the task's to take along. */
+    return VM_STATUS(s->thread) == THREAD_RUNNABLE && !rb_thread_task_in_io_call_p(s->thread);
+}
+
+static void
+slice_give_way(struct scheduler *s, struct ticker *ticker)
+{
+    struct task_wait wait = wait_new(s, WAIT_TURN, Qnil, NO_DEADLINE);
+    int error = errno;
+
+    wait.spares_timeouts = true;
+    ticker->spent_due = deadline_after(ticker->slice);
+    s->next_poll = 0;
+    wait_among(&ticker->spent, &wait);
+    errno = error;
+}
+
+static void
+slice_check(struct scheduler *s, struct ticker *ticker)
+{
+    if (!ticker->slice || !(ticker->run & 1) || rb_hrtime_now() - ticker->since < ticker->slice || !slice_may_end_p(s)) return;
+
+    /* The caller goes on to raise what this queues. */
+    if (timeouts_expire(s->current) == 0) return;
+    if (s->live_count && s->backend) slice_give_way(s, ticker);
+}
+
+static void
+slice_wake_first(struct ticker *ticker)
+{
+    struct waiter *waiter = line_first(&ticker->spent);
+
+    ccan_list_del_init(&waiter->node);
+    waiter_wake(waiter);
+}
+
+/* Between rounds. */
+static void
+slice_promote(struct scheduler *s, struct ticker *ticker)
+{
+    if (!line_first(&ticker->spent)) return;
+
+    if (!s->ready_count) s->next_poll = 0;
+    loop_gather(s);
+    if (!line_first(&ticker->spent) || (s->ready_count && rb_hrtime_now() < ticker->spent_due)) return;
+
+    ticker->spent_due = deadline_after(ticker->slice);
+    slice_wake_first(ticker);
+}
+
+static void
+slice_release(struct ticker *ticker)
+{
+    while (line_first(&ticker->spent)) slice_wake_first(ticker);
+}

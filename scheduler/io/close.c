@@ -1,0 +1,56 @@
+/* IO#close. Ending the waits on the descriptor is descriptor.c's part. */
+
+struct closing {
+    struct task *task;
+    VALUE io;
+    VALUE (*close)(VALUE);
+    bool from_hook;
+    rb_hrtime_t spared_until;
+};
+
+static VALUE
+closing_run(VALUE argument)
+{
+    const struct closing *closing = (struct closing *)argument;
+
+    /* An override of the hook is shown the IO first, and may come back to close it. */
+    if (!closing->from_hook) {
+        closing->task->closing_io = closing->io;
+        override_call(closing->task->scheduler, HOOK_IO_CLOSE, 1, &closing->io);
+    }
+    return closing->close(closing->io);
+}
+
+static VALUE
+closing_end(VALUE argument)
+{
+    const struct closing *closing = (struct closing *)argument;
+
+    closing->task->closing_io = Qfalse;
+    closing->task->spared_until = closing->spared_until;
+    return Qnil;
+}
+
+VALUE
+rb_builtin_scheduler_io_close(VALUE io, VALUE (*close)(VALUE))
+{
+    struct scheduler *s = current_scheduler();
+    struct task *task = s->current;
+    struct closing closing = {task, io, close, task->closing_io == io, task->spared_until};
+    VALUE scheduler = s->self;
+
+    /* In a thread, a Timeout that is overdue would have struck before this call. */
+    if (!ccan_list_empty(&task->timeouts)) task->spared_until = rb_hrtime_now();
+
+    VALUE result = rb_ensure(closing_run, (VALUE)&closing, closing_end, (VALUE)&closing);
+    RB_GC_GUARD(scheduler);
+    return result;
+}
+
+/* The hook itself. */
+static void
+close_from_hook(struct scheduler *s, VALUE io)
+{
+    if (rb_builtin_scheduler_current_p()) s->current->closing_io = io;
+    rb_io_close(io);
+}

@@ -1,0 +1,89 @@
+/* Telling which kind of file an IO has, and so how to call it without blocking.
+ *
+ * O_NONBLOCK is neither set nor remembered. It belongs to the open file, which
+ * other processes may share and change.
+ */
+
+#include <sys/socket.h>
+
+static bool
+would_block_p(int error)
+{
+#if EWOULDBLOCK != EAGAIN
+    if (error == EWOULDBLOCK) return true;
+#endif
+    return error == EAGAIN;
+}
+
+static bool
+blocking_mode_p(int fd)
+{
+    int flags = fcntl(fd, F_GETFL);
+
+    return flags >= 0 && !(flags & O_NONBLOCK);
+}
+
+/* These apply only to a call that may block (socket(7)). */
+static bool
+socket_option_tunes_p(int level, int option)
+{
+    return level == SOL_SOCKET && (option == SO_RCVLOWAT || option == SO_RCVTIMEO || option == SO_SNDTIMEO);
+}
+
+static bool
+socket_timeout_p(int fd, int option)
+{
+    struct timeval timeout;
+    socklen_t size = sizeof(timeout);
+
+    return getsockopt(fd, SOL_SOCKET, option, &timeout, &size) == 0 && (timeout.tv_sec || timeout.tv_usec);
+}
+
+/* Ruby's own sockets start out non-blocking, and setsockopt tells us of later changes. */
+static enum file_kind
+socket_kind_of(int fd)
+{
+    int low_water;
+    socklen_t size = sizeof(low_water);
+
+    if (!blocking_mode_p(fd)) return FILE_SOCKET;
+    if (getsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &low_water, &size) == 0 && low_water > 1) return FILE_TUNED_SOCKET;
+    return socket_timeout_p(fd, SO_RCVTIMEO) || socket_timeout_p(fd, SO_SNDTIMEO) ? FILE_TUNED_SOCKET : FILE_SOCKET;
+}
+
+struct file_status {
+    int fd;
+    struct stat status;
+};
+
+static VALUE
+file_status_get(void *argument)
+{
+    struct file_status *file = argument;
+
+    return (VALUE)fstat(file->fd, &file->status);
+}
+
+/* A network file system may have to ask its server. */
+static bool
+file_status_of(int fd, struct stat *status)
+{
+    struct file_status file = {.fd = fd};
+    bool known = call_in_place(file_status_get, &file) == 0;
+
+    *status = file.status;
+    return known;
+}
+
+/* Raises if another thread closes it meanwhile. */
+static enum file_kind
+file_kind_of(struct rb_io *io)
+{
+    struct stat status;
+    bool known = file_status_of(io->fd, &status);
+
+    rb_io_check_closed(io);
+    if (!known) return FILE_STREAM;
+    if (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode) || S_ISDIR(status.st_mode)) return FILE_DISK;
+    return S_ISSOCK(status.st_mode) ? socket_kind_of(io->fd) : FILE_PIPE;
+}

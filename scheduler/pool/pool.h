@@ -1,0 +1,90 @@
+#ifndef SCHEDULER_POOL_H
+#define SCHEDULER_POOL_H
+/* Native threads that make blocking calls, shared by the whole process. This
+ * layer knows nothing of fibers or Ruby objects, and needs no GVL.
+ *
+ * Any job may wait for the outside world, and so for another job. Therefore
+ * none ever queues: it gets an idle worker or a new one, or is refused. Workers
+ * end when they have been idle for a while, and never delay exit.
+ *
+ *    submit or expect --> RUNNING --> DONE
+ *                          |   ^
+ *        rb_pool_call_back v   | rb_pool_answer
+ *                         CALLING
+ *
+ * A job goes to its inbox when it becomes CALLING or DONE. Once rb_pool_state
+ * has said DONE, the pool has no more use for its memory.
+ */
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "ccan/list/list.h"
+
+struct pool_inbox;
+struct pool_worker;
+
+enum job_state {
+    JOB_RUNNING,
+    JOB_CALLING,
+    JOB_DONE,
+};
+
+struct pool_job {
+    void *(*function)(void *);
+    void *data;
+    struct pool_inbox *inbox; /* or NULL */
+    bool detached;            /* `function` frees the job, and nobody waits for it */
+
+    /* To be read when it is DONE. One that was stopped before it started fails with EINTR. */
+    void *result;
+    int error;
+    bool started;
+
+    /* To be read when it is CALLING. */
+    void *(*callback)(void *);
+    void *callback_value;
+
+    /* The pool's own, under its lock. */
+    enum job_state state;
+    bool stopped, listed;
+    unsigned int generation;
+    struct pool_worker *worker;
+    struct ccan_list_node node;
+};
+
+/* Returns 0 or an errno. Workers are interrupted with `signal`, whose handler must do nothing. */
+int rb_pool_initialize(int signal);
+
+/* In a forked child. The parent's jobs are then DONE, with EINTR. */
+void rb_pool_after_fork(void);
+
+/* Returns 0, or an errno if no thread could be started. */
+int rb_pool_submit(struct pool_job *job);
+
+/* For a job that has no worker of its own: it is RUNNING from the first call to the second. */
+void rb_pool_expect(struct pool_job *job);
+void rb_pool_fulfil(struct pool_job *job);
+
+/* Makes the job's system call fail. That misses one that has yet to begin, so repeat it. */
+void rb_pool_interrupt(struct pool_job *job);
+
+/* Waits up to `patience` nanoseconds for the job to stop RUNNING, and takes it from its inbox. */
+enum job_state rb_pool_state(struct pool_job *job, uint64_t patience);
+
+/* On a worker, has the job's owner make this call. False on any other thread. */
+bool rb_pool_call_back(void *(*function)(void *), void *data, void **result);
+void rb_pool_answer(struct pool_job *job, void *result);
+
+/* NULL if there is no memory. No job may be under way when it is freed. */
+struct pool_inbox *rb_pool_inbox_new(void);
+void rb_pool_inbox_free(struct pool_inbox *inbox);
+
+/* `wake`, which may be NULL, is called when the inbox stops being empty. The one
+ * that it replaces is not running when this returns. */
+void rb_pool_inbox_notify(struct pool_inbox *inbox, void (*wake)(void *), void *data);
+
+/* Empties the inbox. `receive` runs under the pool's lock. */
+void rb_pool_inbox_collect(struct pool_inbox *inbox, void (*receive)(struct pool_job *));
+
+#endif /* SCHEDULER_POOL_H */

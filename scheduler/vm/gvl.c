@@ -1,0 +1,35 @@
+/* Sharing the GVL by a scheduler's time slices. */
+
+/* Returns the thread that has the GVL, if `th` waits for it, or has it while others
+ * wait. If that is `overdue`, it is told that its own slice is over. Needs no GVL. */
+const void *
+rb_thread_task_contend(rb_thread_t *th, const void *overdue)
+{
+    struct rb_thread_sched *sched = TH_SCHED(th);
+    const rb_thread_t *waiting;
+    rb_thread_t *holder = NULL;
+
+    rb_native_mutex_lock(&sched->lock_);
+    ccan_list_for_each(&sched->readyq, waiting, sched.node.readyq) {
+        if (waiting == th || sched->running == th) holder = sched->running;
+    }
+    if (holder && holder == overdue) {
+        holder->running_time_us = UINT32_MAX / 2;
+        RUBY_VM_SET_TIMER_INTERRUPT(holder->ec);
+    }
+    rb_native_mutex_unlock(&sched->lock_);
+    return holder;
+}
+
+/* Whether IO#close would interrupt `th` and wait for it. */
+bool
+rb_thread_task_in_io_call_p(const rb_thread_t *th)
+{
+    const struct waiting_fd *call;
+    bool found = false;
+
+    RB_VM_LOCK_ENTER();
+    ccan_list_for_each(&th->vm->waiting_fds, call, wfd_node) found |= call->th == th;
+    RB_VM_LOCK_LEAVE();
+    return found;
+}

@@ -1,0 +1,343 @@
+#ifndef SCHEDULER_VM_H
+#define SCHEDULER_VM_H
+/* All that the scheduler needs of the VM's private structures. No other layer
+ * reads a field of a thread or an execution context, so a port to another Ruby
+ * changes this folder and the call sites.
+ *
+ * A fiber is passed around as its execution context. What needs the private
+ * types of cont.c or thread.c is defined in fiber.c and thread.c here, which
+ * those files include.
+ */
+
+#include "eval_intern.h"
+#include "internal/cont.h"
+#include "internal/thread.h"
+#include "vm_core.h"
+
+struct scheduler;
+struct task;
+
+rb_execution_context_t *rb_fiber_task_new(VALUE proc, int argc, const VALUE *argv, int kw_splat, size_t task_size);
+rb_execution_context_t *rb_fiber_task_context(VALUE fiber);
+rb_execution_context_t *rb_fiber_task_resumer(const rb_execution_context_t *ec);
+void rb_fiber_task_switch(rb_thread_t *th, rb_execution_context_t *to, bool terminate);
+void rb_fiber_task_check_jump(rb_fiber_t *target);
+void rb_fiber_task_release_stack(rb_execution_context_t *ec);
+size_t rb_fiber_task_spare_stacks(bool unused_lately);
+void rb_fiber_task_trim_stacks(size_t count);
+void rb_fiber_task_abandon(rb_execution_context_t *ec);
+VALUE rb_fiber_task_blocking(VALUE (*function)(VALUE), VALUE argument);
+
+/* core/ticker.c */
+void rb_fiber_task_while_alive(void (*function)(void *), void *argument);
+
+/* core/prefetch.c */
+void rb_fiber_task_prefetch(const rb_execution_context_t *next, const rb_execution_context_t *later);
+
+/* api/identity.c */
+VALUE rb_fiber_task_proc(const rb_execution_context_t *ec);
+
+void rb_thread_task_sleep(rb_thread_t *th, const uint64_t *timeout, bool deadlockable);
+VALUE rb_thread_task_without_gvl(rb_blocking_function_t *function, void *argument, rb_unblock_function_t *unblock, void *unblock_data, bool skippable);
+void rb_thread_task_move_mutexes(struct rb_mutex_struct **to, struct rb_mutex_struct **from);
+void rb_thread_task_abandon_mutexes(struct rb_mutex_struct **mutexes);
+void rb_thread_task_release_mutexes(rb_thread_t *th, struct rb_mutex_struct **suspended);
+bool rb_thread_task_holds_p(const rb_thread_t *th, VALUE mutex);
+bool rb_thread_task_ahead_p(const rb_thread_t *th, VALUE mutex);
+bool rb_thread_task_others_stuck_p(const rb_thread_t *th);
+void rb_thread_task_kill_others(rb_thread_t *th);
+bool rb_fiber_task_yielding_p(const rb_fiber_t *fiber);
+
+/* core/slice.c */
+const void *rb_thread_task_contend(rb_thread_t *th, const void *overdue);
+bool rb_thread_task_in_io_call_p(const rb_thread_t *th);
+
+/* api/identity.c */
+rb_thread_t *rb_thread_task_identity_new(rb_thread_t *th, rb_execution_context_t *base);
+void rb_thread_task_identity_end(rb_thread_t *identity, VALUE value, VALUE error);
+void rb_thread_task_identity_promote(rb_thread_t *identity, rb_execution_context_t *dead);
+
+/* A field of a thread or a fiber. These are lvalues. */
+#define VM_RUNNING(th)   ((th)->ec)
+#define VM_THREAD(ec)    ((ec)->thread_ptr)
+#define VM_ERRINFO(ec)   ((ec)->errinfo)
+#define VM_PINS(ec)      ((ec)->scheduler_pins)
+#define VM_STATUS(th)    ((th)->status)
+#define VM_DYING(th)     ((th)->to_kill)
+#define VM_FRONT(th)     ((th)->scheduler) /* what Fiber.scheduler returns */
+#define VM_INTERRUPTS(th) ((th)->pending_interrupt_queue)
+#define VM_MASKS(th)     ((th)->pending_interrupt_mask_stack)
+#define VM_IDENTITY(th)  ((th)->identity) /* api/identity.c */
+
+/* Runs `statement`, and sets `state` to the tag of whatever ended it early. */
+#define VM_PROTECT(ec, state, statement) do { \
+    EC_PUSH_TAG(ec); \
+    if (((state) = EC_EXEC_TAG()) == TAG_NONE) { statement; } \
+    EC_POP_TAG(); \
+} while (0)
+
+#define VM_EACH_THREAD(th) ccan_list_for_each(&GET_RACTOR()->threads.set, th, lt_node)
+
+static inline struct scheduler *
+vm_scheduler(const rb_thread_t *th)
+{
+    return (struct scheduler *)th->builtin_scheduler;
+}
+
+static inline void
+vm_set_scheduler(rb_thread_t *th, struct scheduler *s)
+{
+    th->builtin_scheduler = (struct rb_builtin_scheduler *)s;
+}
+
+static inline struct task *
+vm_task(const rb_execution_context_t *ec)
+{
+    return (struct task *)ec->scheduler_task;
+}
+
+static inline void
+vm_set_task(rb_execution_context_t *ec, struct task *task)
+{
+    ec->scheduler_task = (struct rb_scheduler_task *)task;
+}
+
+static inline VALUE
+vm_fiber_object(const rb_execution_context_t *ec)
+{
+    return rb_fiberptr_self(ec->fiber_ptr);
+}
+
+static inline VALUE
+vm_thread_object(const rb_thread_t *th)
+{
+    return th->self;
+}
+
+static inline rb_execution_context_t *
+vm_root(const rb_thread_t *th)
+{
+    return rb_fiberptr_get_ec(th->root_fiber);
+}
+
+static inline bool
+vm_thread_blocking_p(const rb_thread_t *th)
+{
+    return th->blocking;
+}
+
+static inline bool
+vm_fiber_blocking_p(const rb_execution_context_t *ec)
+{
+    return rb_fiberptr_blocking(ec->fiber_ptr);
+}
+
+static inline bool
+vm_signals_waiting_p(const rb_thread_t *th)
+{
+    return th == th->vm->ractor.main_thread && rb_signal_buff_size() > 0;
+}
+
+/* A trap handler, or a finalizer that runs as a postponed job. */
+static inline bool
+vm_in_trap_p(const rb_execution_context_t *ec)
+{
+    return ec->interrupt_mask & TRAP_INTERRUPT_MASK;
+}
+
+/* Those, any other finalizer, or a trace hook. */
+static inline bool
+vm_in_handler_p(const rb_execution_context_t *ec)
+{
+    return ec->interrupt_mask || ec->trace_arg;
+}
+
+static inline bool
+vm_stream_closed_p(const rb_thread_t *th, VALUE error)
+{
+    return error == th->vm->special_exceptions[ruby_error_stream_closed];
+}
+
+static inline bool
+vm_reports_p(const rb_thread_t *th)
+{
+    return th->report_on_exception;
+}
+
+static inline bool
+vm_reports_by_default_p(const rb_thread_t *th)
+{
+    return th->report_on_exception && th->vm->thread_report_on_exception;
+}
+
+static inline bool
+vm_aborts_p(const rb_thread_t *th)
+{
+    return th->abort_on_exception || th->vm->thread_abort_on_exception || RTEST(ruby_debug);
+}
+
+/* Makes the thread look at its interrupts again, without waking it. */
+static inline void
+vm_recheck_interrupts(rb_thread_t *th, rb_execution_context_t *ec)
+{
+    th->pending_interrupt_queue_checked = 0;
+    if (RARRAY_LEN(th->pending_interrupt_queue) > 0) RUBY_VM_SET_INTERRUPT(ec);
+}
+
+static inline void
+vm_check_interrupts_blocking(rb_execution_context_t *ec)
+{
+    if (UNLIKELY(RUBY_VM_INTERRUPTED_ANY(ec) || RARRAY_LEN(ec->thread_ptr->pending_interrupt_queue) > 0)) rb_vm_check_ints_blocking(ec);
+}
+
+NORETURN(static inline void vm_unwind_task(rb_execution_context_t *ec));
+
+static inline void
+vm_unwind_task(rb_execution_context_t *ec)
+{
+    ec->errinfo = RUBY_FATAL_TASK_KILLED;
+    EC_JUMP_TAG(ec, TAG_FATAL);
+}
+
+static inline void
+vm_note_switch(rb_execution_context_t *ec)
+{
+    EXEC_EVENT_HOOK(ec, RUBY_EVENT_FIBER_SWITCH, ec->thread_ptr->self, 0, 0, 0, Qnil);
+}
+
+/* What a thread has for itself, and so each task has for itself. The thread
+ * holds the current task's, and the others keep theirs in this. */
+struct vm_locals {
+    VALUE last_status;
+    VALUE interrupts, masks; /* false while empty */
+    VALUE top_self, top_wrapper; /* false outside `load` with a wrapper */
+    struct rb_mutex_struct *mutexes;
+    rb_thread_t *identity; /* api/identity.c */
+};
+
+static inline void
+vm_locals_mark(const struct vm_locals *locals)
+{
+    rb_gc_mark(locals->last_status);
+    if (UNLIKELY(locals->interrupts | locals->masks | locals->top_wrapper)) {
+        rb_gc_mark(locals->interrupts);
+        rb_gc_mark(locals->masks);
+        rb_gc_mark(locals->top_self);
+        rb_gc_mark(locals->top_wrapper);
+    }
+    if (locals->identity) rb_gc_mark(locals->identity->self); /* api/identity.c */
+}
+
+/* Tasks whose arrays are empty, which is nearly all, pass the thread's along. */
+static inline void
+vm_exchange_array(VALUE *thread_array, VALUE *outgoing, VALUE *incoming)
+{
+    if (RARRAY_LEN(*thread_array) > 0) {
+        if (!*incoming) *incoming = rb_ary_hidden_new(0);
+        *outgoing = *thread_array;
+    }
+    if (*incoming) *thread_array = *incoming;
+    *incoming = Qfalse;
+}
+
+static inline void
+vm_locals_exchange(rb_thread_t *th, struct vm_locals *from, struct vm_locals *to, rb_execution_context_t *to_ec)
+{
+    if (UNLIKELY(to->interrupts | to->masks | RARRAY_LEN(th->pending_interrupt_queue) | RARRAY_LEN(th->pending_interrupt_mask_stack))) {
+        vm_exchange_array(&th->pending_interrupt_queue, &from->interrupts, &to->interrupts);
+        vm_exchange_array(&th->pending_interrupt_mask_stack, &from->masks, &to->masks);
+        vm_recheck_interrupts(th, to_ec);
+    }
+    if (UNLIKELY(th->top_wrapper | to->top_wrapper)) {
+        from->top_self = th->top_self;
+        from->top_wrapper = th->top_wrapper;
+        th->top_self = to->top_wrapper ? to->top_self : th->vm->top_self;
+        th->top_wrapper = to->top_wrapper;
+        to->top_wrapper = Qfalse;
+    }
+    if (th->keeping_mutexes || to->mutexes) {
+        rb_thread_task_move_mutexes(&from->mutexes, &th->keeping_mutexes);
+        rb_thread_task_move_mutexes(&th->keeping_mutexes, &to->mutexes);
+    }
+
+    from->last_status = th->last_status;
+    th->last_status = to->last_status;
+    th->identity = to->identity; /* api/identity.c */
+}
+
+static inline struct rb_mutex_struct **
+vm_mutexes(rb_thread_t *th)
+{
+    return &th->keeping_mutexes;
+}
+
+/* api/identity.c */
+/* Profilers ask for the current thread from hooks where no object can be made. */
+static inline bool
+vm_may_allocate_p(const rb_thread_t *th)
+{
+    const struct rb_trace_arg_struct *trace = th->ec->trace_arg;
+
+    return !th->blocking_region_buffer && !rb_during_gc() && !(trace && trace->event & RUBY_INTERNAL_EVENT_MASK);
+}
+
+/* api/identity.c */
+static inline bool
+vm_same_heritage_p(const rb_thread_t *a, const rb_thread_t *b)
+{
+    return a->thgroup == b->thgroup && a->priority == b->priority;
+}
+
+/* api/identity.c */
+static inline void
+vm_inherit(rb_thread_t *heir, const rb_thread_t *creator)
+{
+    heir->thgroup = creator->thgroup;
+    heir->priority = creator->priority;
+}
+
+/* blocking/slow_call.c */
+/* The C method that is running, and its receiver. */
+static inline ID
+vm_current_method(const rb_execution_context_t *ec, VALUE *receiver)
+{
+    const rb_callable_method_entry_t *method = rb_vm_frame_method_entry(ec->cfp);
+
+    *receiver = ec->cfp->self;
+    return method ? method->def->original_id : 0;
+}
+
+/* blocking/nogvl.c */
+static inline bool
+vm_c_proc_p(VALUE object)
+{
+    return RTEST(rb_obj_is_proc(object)) && vm_block_type(vm_proc_block(object)) == block_type_ifunc;
+}
+
+/* Whether a method of `receiver` is among the callers. */
+static inline bool
+vm_called_through_p(const rb_execution_context_t *ec, VALUE receiver)
+{
+    for (const rb_control_frame_t *frame = ec->cfp; frame != RUBY_VM_END_CONTROL_FRAME(ec); frame = RUBY_VM_PREVIOUS_CONTROL_FRAME(frame)) {
+        if (frame->self == receiver) return true;
+    }
+    return false;
+}
+
+/* api/group.c */
+static inline bool
+vm_fiber_yielding_p(const rb_execution_context_t *ec)
+{
+    return rb_fiber_task_yielding_p(ec->fiber_ptr);
+}
+
+/* Whether Ruby code has replaced a method that Ruby was born with. */
+static inline bool
+vm_method_replaced_p(VALUE klass, ID name)
+{
+    const rb_callable_method_entry_t *method = rb_callable_method_entry(klass, name);
+
+    return method && !METHOD_ENTRY_BASIC(method);
+}
+
+#endif /* SCHEDULER_VM_H */
