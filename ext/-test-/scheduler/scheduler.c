@@ -1,12 +1,26 @@
 /* What C extensions do, for test/fiber/builtin. */
 
 #include "ruby/ruby.h"
+#include "ruby/debug.h"
 #include "ruby/io.h"
 #include "ruby/thread.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <unistd.h>
+
+#if defined(__linux__) && defined(__has_include)
+# if __has_include(<linux/seccomp.h>)
+#  include <linux/filter.h>
+#  include <linux/seccomp.h>
+#  include <stddef.h>
+#  include <sys/prctl.h>
+#  include <sys/syscall.h>
+#  if defined(SYS_preadv2) && defined(SYS_clone3)
+#   define CAN_FAKE_CALLS 1
+#  endif
+# endif
+#endif
 
 static VALUE
 bug_wait_for(VALUE self, VALUE seconds)
@@ -93,6 +107,137 @@ bug_close(VALUE self, VALUE fd)
     return INT2NUM(close(NUM2INT(fd)));
 }
 
+static volatile VALUE *lent_slot;
+
+static VALUE
+slot_withdraw(VALUE unused)
+{
+    lent_slot = NULL;
+    return Qnil;
+}
+
+/* Yields, and returns what `store` has put on this stack meanwhile. */
+static VALUE
+bug_lend_slot(VALUE self)
+{
+    volatile VALUE slot = Qnil;
+
+    lent_slot = &slot;
+    rb_ensure(rb_yield, Qnil, slot_withdraw, Qnil);
+    return slot;
+}
+
+static VALUE
+bug_store(VALUE self, VALUE text)
+{
+    if (!lent_slot) rb_raise(rb_eRuntimeError, "no slot is lent");
+
+    *lent_slot = rb_str_dup(StringValue(text));
+    return Qnil;
+}
+
+static VALUE
+bug_current_thread(VALUE self)
+{
+    return rb_thread_current();
+}
+
+static VALUE
+bug_thread_local(VALUE self, VALUE thread, VALUE key)
+{
+    return rb_thread_local_aref(thread, rb_to_id(key));
+}
+
+static VALUE
+bug_wake_thread(VALUE self, VALUE thread)
+{
+    return rb_thread_wakeup_alive(thread);
+}
+
+static VALUE
+bug_kill_thread(VALUE self, VALUE thread)
+{
+    return rb_thread_kill(thread);
+}
+
+/* The labels of a thread's frames, innermost first. nil means the caller. */
+static VALUE
+bug_profile(VALUE self, VALUE thread)
+{
+    enum {LIMIT = 64};
+    VALUE frames[LIMIT], labels = rb_ary_new();
+    int lines[LIMIT];
+    int count = NIL_P(thread) ? rb_profile_frames(0, LIMIT, frames, lines) : rb_profile_thread_frames(thread, 0, LIMIT, frames, lines);
+
+    for (int i = 0; i < count; i++) rb_ary_push(labels, rb_profile_frame_method_name(frames[i]));
+    return labels;
+}
+
+static void
+record_call(rb_event_flag_t event, VALUE names, VALUE self, ID name, VALUE klass)
+{
+    rb_ary_push(names, ID2SYM(name));
+}
+
+/* The Ruby methods that `thread` calls while the block runs. */
+static VALUE
+bug_calls_of(VALUE self, VALUE thread)
+{
+    VALUE names = rb_ary_new();
+
+    rb_thread_add_event_hook(thread, record_call, RUBY_EVENT_CALL, names);
+    rb_yield(Qnil);
+    rb_thread_remove_event_hook(thread, record_call);
+    return names;
+}
+
+/* Keeps a number with a thread, as profilers do. Returns the one before it. */
+static VALUE
+bug_swap_specific(VALUE self, VALUE thread, VALUE number)
+{
+    static rb_internal_thread_specific_key_t key = -1;
+
+    if (key < 0) key = rb_internal_thread_specific_key_create();
+
+    VALUE before = SIZET2NUM((size_t)rb_internal_thread_specific_get(thread, key));
+    rb_internal_thread_specific_set(thread, key, (void *)NUM2SIZET(number));
+    return before;
+}
+
+#ifdef CAN_FAKE_CALLS
+/* From now on the system call fails with `error`, or returns 0 if that is 0, in
+ * this thread and those that it starts. False if the kernel cannot do that. */
+static bool
+fake_call(unsigned int number, unsigned int error)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {.len = sizeof(steps) / sizeof(*steps), .filter = steps};
+
+    return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 && prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+/* As Linux 5.9 and 5.10 may answer a read with RWF_NOWAIT. */
+static VALUE
+bug_fake_early_eof(VALUE self)
+{
+    return fake_call(SYS_preadv2, 0) ? Qtrue : Qfalse;
+}
+
+static VALUE
+bug_fake_thread_limit(VALUE self)
+{
+    return fake_call(SYS_clone, EAGAIN) && fake_call(SYS_clone3, EAGAIN) ? Qtrue : Qfalse;
+}
+#else
+# define bug_fake_early_eof rb_f_notimplement
+# define bug_fake_thread_limit rb_f_notimplement
+#endif
+
 void
 Init_scheduler(void)
 {
@@ -103,4 +248,15 @@ Init_scheduler(void)
     rb_define_module_function(module, "fd_select", bug_fd_select, 2);
     rb_define_module_function(module, "offload", bug_offload, 1);
     rb_define_module_function(module, "close", bug_close, 1);
+    rb_define_module_function(module, "lend_slot", bug_lend_slot, 0);
+    rb_define_module_function(module, "store", bug_store, 1);
+    rb_define_module_function(module, "current_thread", bug_current_thread, 0);
+    rb_define_module_function(module, "thread_local", bug_thread_local, 2);
+    rb_define_module_function(module, "wake_thread", bug_wake_thread, 1);
+    rb_define_module_function(module, "kill_thread", bug_kill_thread, 1);
+    rb_define_module_function(module, "profile", bug_profile, 1);
+    rb_define_module_function(module, "calls_of", bug_calls_of, 1);
+    rb_define_module_function(module, "swap_specific", bug_swap_specific, 2);
+    rb_define_module_function(module, "fake_early_eof", bug_fake_early_eof, 0);
+    rb_define_module_function(module, "fake_thread_limit", bug_fake_thread_limit, 0);
 }

@@ -5,10 +5,13 @@ require "io/nonblock"
 require "socket"
 require "timeout"
 require "tmpdir"
+require_relative "strand"
 
 # Most tests here are a block that must give one result in threads, in fibers
 # on the direct path, and in fibers through a subclass that overrides every hook.
 class BuiltinSchedulerTest < Test::Unit::TestCase
+  include Strands
+
   HOOKS = %i[fiber block unblock kernel_sleep timeout_after io_wait io_read io_write io_pread io_pwrite io_select
              io_close process_wait address_resolve blocking_operation_wait scheduler_close close].freeze
 
@@ -21,38 +24,6 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
         calls << hook
         super(*arguments, &block)
       end
-    end
-  end
-
-  # A thread or a scheduled fiber. Its value is its result or the class of its error.
-  class Strand
-    def initialize(&block)
-      @outcome = Thread::Queue.new
-      if Fiber.scheduler
-        @runner = Fiber.schedule { run(block) }
-      else
-        @runner = Thread.new { run(block) }
-        Thread.pass until @runner.stop?
-      end
-    end
-
-    def value
-      @value = @outcome.pop unless defined?(@value)
-      @value
-    end
-
-    def done? = @outcome.closed?
-    def kill = @runner.kill
-    def cancel(error = RuntimeError) = @runner.raise(error)
-
-    private
-
-    def run(block)
-      @outcome << block.call
-    rescue StandardError => error
-      @outcome << error.class
-    ensure
-      @outcome.close
     end
   end
 
@@ -122,18 +93,42 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
   end
 
   # Runs `code` in a new process, with the scheduler installed as `scheduler`.
-  def assert_program(code, stdout, stderr = [], status: 0, env: {}, &)
-    program = "$stdout.sync = true; Warning[:experimental] = false; scheduler = Fiber.set_scheduler(:builtin); #{code}"
-    result = assert_in_out_err([env, "-rtimeout", "-rsocket", "-"], program, stdout, stderr, timeout: 120, &)
-    assert_equal status, result.exitstatus || Signal.signame(result.termsig).to_sym
+  def assert_program(code, stdout, stderr = [], **, &)
+    assert_process("scheduler = Fiber.set_scheduler(:builtin); #{code}", stdout, stderr, **, &)
   end
 
-  def start(&) = Strand.new(&)
+  # For code that may crash, hold the GVL or change its process: runs it in a
+  # thread of one new process, and in a scheduled fiber of another.
+  def assert_program_like_threads(code, stdout, stderr = [], **)
+    assert_process("Thread.new do #{code}\nend.join", stdout, stderr, message: "in threads", **)
+    assert_program("Fiber.schedule do #{code}\nend", stdout, stderr, message: "in fibers", **)
+  end
 
-  def outcome
-    yield
-  rescue StandardError => error
-    error.class
+  def assert_process(code, stdout, stderr = [], status: 0, env: {}, message: nil, &)
+    program = "$stdout.sync = true; Warning[:experimental] = false; include Strands; #{code}"
+    arguments = [env, "-rtimeout", "-rsocket", "-rio/nonblock", "-r#{__dir__}/strand", "-"]
+    result = assert_in_out_err(arguments, program, stdout, stderr, message, timeout: 120, &)
+    assert_equal status, result.exitstatus || Signal.signame(result.termsig).to_sym, message
+  end
+
+  # The block's value, from a fiber that parked in it. Each try has a new fiber,
+  # which owes nobody a turn. It takes several if a worker is done at once.
+  def value_after_parking(&)
+    50.times do
+      strand = start(&)
+      return strand.value unless strand.done?
+    end
+    :never_parked
+  end
+
+  def linux_only = RUBY_PLATFORM.include?("linux") || omit("needs Linux")
+  def emulated_kqueue? = RUBY_PLATFORM.include?("linux") && Fiber::BuiltinScheduler.new.backend == :kqueue
+  def sanitized? = RbConfig::CONFIG["configure_args"].include?("-fsanitize")
+
+  # The fakes cannot be undone, so only a program of its own may call them.
+  def needs_fake_calls
+    works = system(EnvUtil.rubybin, "-r-test-/scheduler", "-e", "exit! Bug::Scheduler.fake_early_eof", err: File::NULL)
+    omit "needs seccomp(2)" unless works
   end
 
   def closing(ios)
@@ -144,16 +139,8 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
   def pipe = closing(IO.pipe)
   def socket_pair = closing(UNIXSocket.pair)
   def tcp_server = closing(TCPServer.new("127.0.0.1", 0))
+  def tcp_pair = tcp_server.then { |server| closing([TCPSocket.new("127.0.0.1", server.addr[1]), server.accept]) }
   def blocking(ios) = ios.each { |io| io.nonblock = false }
-  def now = Process.clock_gettime(Process::CLOCK_MONOTONIC)
-
-  def fill(writer)
-    total = 0
-    while (written = writer.write_nonblock("." * 4096, exception: false)) != :wait_writable
-      total += written
-    end
-    total
-  end
 
   def with_file(content = "")
     Dir.mktmpdir do |directory|

@@ -6,9 +6,9 @@ require "socket"
 require "timeout"
 require "zlib"
 
-# Answers "known.test" with 127.0.0.1 and denies the rest, but only when let.
+# Answers "known.test" and "shared.test" with 127.0.0.1 and denies the rest, but only when let.
 class StubDNS
-  KNOWN = "\x05known\x04test\x00\x00\x01\x00\x01".b
+  KNOWN = /\A(\x05known|\x06shared)\x04test\x00/n
 
   def initialize
     @socket = UDPSocket.new.tap { |socket| socket.bind("127.0.0.1", 53) }
@@ -16,6 +16,7 @@ class StubDNS
   end
 
   def asked? = @socket.wait_readable(10)
+  def questions = @questions ||= []
 
   # Questions that match `ignore` get no answer.
   def answer_until(ignore: nil)
@@ -23,6 +24,7 @@ class StubDNS
       next unless @socket.wait_readable(0.005)
 
       query, sender = @socket.recvfrom(512)
+      questions << query.b
       @socket.send(reply(query), 0, sender[3], sender[1]) unless ignore&.match?(query.b)
     end
   end
@@ -31,8 +33,8 @@ class StubDNS
 
   def reply(query)
     question = query[12..].b[/\A[^\0]*\0.{4}/mn]
-    record = question == KNOWN ? [0xc00c, 1, 1, 0, 4, 127, 0, 0, 1].pack("n3NnC4") : ""
-    flags = question.start_with?(KNOWN[0..-5]) ? 0x8180 : 0x8183
+    record = question.match?(KNOWN) && question.end_with?("\x00\x01\x00\x01") ? [0xc00c, 1, 1, 0, 4, 127, 0, 0, 1].pack("n3NnC4") : ""
+    flags = question.match?(KNOWN) ? 0x8180 : 0x8183
     query[0, 2] + [flags, 1, record.empty? ? 0 : 1, 0, 0].pack("n5") + question + record
   end
 end
@@ -44,6 +46,7 @@ rescue SocketError, SystemCallError, Timeout::Error, IO::TimeoutError => error
 end
 
 $VERBOSE = nil
+$stdout.sync = true
 dns = StubDNS.new
 port = TCPServer.new("127.0.0.1", 0).then { |server| (SERVER = server).addr[1] }
 name = "known.test"
@@ -83,7 +86,7 @@ Fiber.schedule do
   puts "timeouts: #{calls.values.map { |call| outcome { Timeout.timeout(0.02) { call.call } } }.uniq}"
   puts "resolv_timeout: #{[TCPSocket.method(:new), Socket.method(:tcp)].map { |open| outcome { open.call(name, port, resolv_timeout: 0.02) } }}"
 
-  # More of these than there are workers are never answered.
+  # These are never answered.
   unanswered = /\x04dead|\x00\x00\x1c\x00\x01/n # that name, and any IPv6 address
   dead = Array.new(400) { Fiber.schedule { Addrinfo.ip("dead.test") } }
   connected = 0
@@ -92,6 +95,26 @@ Fiber.schedule do
   dns.answer_until(ignore: unanswered) { connected == 400 }
   puts "beside dead names: #{dead.all?(&:alive?)}"
   dead.each(&:kill)
+
+  dead = Array.new(600) { |index| Fiber.schedule { Addrinfo.ip("dead.n#{index % 300}.test") } }
+  found = []
+  ["localhost", name].each { |host| Fiber.schedule { found << Addrinfo.getaddrinfo(host, 80, :INET).first.ip_address } }
+  limit = Time.now + 5
+  dns.answer_until(ignore: unanswered) { found.size == 2 || Time.now > limit }
+  puts "beside many dead names: #{found} #{dead.all?(&:alive?)}"
+  dead.each(&:kill)
+
+  # Nothing is answered before all have asked. The first to ask gives up.
+  rounds = Array.new(2) do
+    answers = []
+    dns.questions.clear
+    askers = Array.new(51) { Fiber.schedule { answers << Addrinfo.getaddrinfo("shared.test", 81, :INET, :STREAM).first } }
+    Fiber.schedule { answers << Addrinfo.getaddrinfo("shared.test", 82, :INET, :STREAM).first }
+    askers.first.kill
+    dns.answer_until(ignore: unanswered) { answers.size == 51 }
+    [dns.questions.grep(/\x06shared/n).size, answers.map(&:ip_port).tally.sort, answers.uniq(&:object_id).size]
+  end
+  puts "shared: #{rounds.uniq}"
 
   lookups = Array.new(200) { Fiber.schedule { Addrinfo.ip(name) } }
   puts "other work: #{dns.asked? && Zlib.deflate("x" * 1_000_000) && lookups.all?(&:alive?)}"

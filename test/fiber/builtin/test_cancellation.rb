@@ -70,11 +70,32 @@ class TestBuiltinSchedulerCancellation < BuiltinSchedulerTest
     end
   end
 
-  def test_a_timeout_in_an_abandoned_enumerator_does_no_harm
-    assert_in_fibers(:fine) do
-      Enumerator.new { |out| Timeout.timeout(0.001) { out << 1 } }.next
-      GC.start
-      sleep(0.01) && :fine
+  def test_a_timeout_in_an_abandoned_enumerator_stays_with_the_task
+    assert_like_threads([ArgumentError, :fine]) do
+      late = outcome do
+        Enumerator.new { |out| Timeout.timeout(0.02, ArgumentError) { out << 1 } }.next
+        GC.start
+        sleep 10
+      end
+      [late, sleep(0.001) && :fine]
+    end
+  end
+
+  def test_timeouts_may_end_in_another_order_than_they_began
+    assert_like_threads([2, :fine, ArgumentError]) do
+      steps = Enumerator.new { |out| Timeout.timeout(600) { out << 1 } && (out << 2) }
+      Timeout.timeout(600) { steps.next }
+      [steps.next, sleep(0.001) && :fine, outcome { Timeout.timeout(0.001, ArgumentError) { sleep 10 } }]
+    end
+  end
+
+  def test_a_timeout_does_not_follow_its_enumerator_to_another_task
+    assert_in_fibers([ArgumentError, :finished]) do
+      gate = Thread::Queue.new
+      steps = Fiber.new { Timeout.timeout(0.01, ArgumentError) { Fiber.yield || gate.pop } }
+      steps.resume
+      other = start { steps.resume }
+      [outcome { sleep 10 }, (gate << :finished) && other.value]
     end
   end
 
@@ -146,10 +167,6 @@ class TestBuiltinSchedulerCancellation < BuiltinSchedulerTest
     end
   end
 
-  def test_a_timeout_inside_a_blocking_section
-    assert_like_threads(Timeout::Error) { outcome { Fiber.blocking { Timeout.timeout(0.005) { sleep } } } }
-  end
-
   def test_last_status_stays_with_its_fiber
     assert_like_threads([1, 2, nil]) do
       [*[1, 2].map { |code| start { system("exit #{code}") || (sleep(0.05) && Process.last_status.exitstatus) } }.map(&:value),
@@ -212,21 +229,6 @@ class TestBuiltinSchedulerCancellation < BuiltinSchedulerTest
         puts "main"
         gate << "fiber"
       end
-    RUBY
-  end
-
-  def test_timeout_of_a_blocking_fiber_that_is_parked_on_a_mutex
-    assert_program <<~RUBY, %w[Timeout::Error main]
-      mutex, gate = Mutex.new, Queue.new
-      Fiber.schedule { mutex.synchronize { gate.pop } }
-      Fiber.schedule do
-        Fiber.blocking { Timeout.timeout(0.02) { mutex.lock } }
-      rescue => error
-        puts error.class
-        gate.close
-      end
-      scheduler.run
-      puts "main"
     RUBY
   end
 end

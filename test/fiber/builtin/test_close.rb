@@ -121,8 +121,7 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
 
   # The old file stays open and readable; its number goes to a new one.
   def assert_number_reused_cleanly(&release)
-    emulated = RUBY_PLATFORM.include?("linux") && Fiber::BuiltinScheduler.new.backend == :kqueue
-    omit "libkqueue keeps waking for a closed descriptor, and frees numbers at any time" if emulated
+    omit "libkqueue keeps waking for a closed descriptor, and frees numbers at any time" if emulated_kqueue?
     assert_in_fibers([nil, true, "new"]) do
       old, old_writer = IO.pipe
       closing([old.dup, old_writer])
@@ -156,6 +155,35 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
       io.wait_readable(0.001)
       io.autoclose = false
       Bug::Scheduler.close(io.fileno)
+    end
+  end
+
+  # A thread is interrupted while it computes, a fiber at its next wait. Closing is not that wait.
+  def test_an_overdue_timeout_spares_close
+    lingering = -> { tcp_pair.each { |socket| socket.setsockopt(Socket::Option.linger(true, 5)) } }
+    with_file do |path|
+      file = -> { closing([File.open(path), File.open(path, "w")]) }
+      [[file, :close], [-> { pipe }, :close], [-> { blocking(pipe) }, :close], [-> { pipe }, :close_write],
+       [-> { socket_pair }, :close], [lingering, :close]].each do |open, close|
+        assert_like_threads([Timeout::Error, true, "buffered"]) do
+          reader, writer = open.call
+          writer.sync = false
+          writer.write("buffered")
+          [outcome { overdue { writer.public_send(close) } }, writer.closed?, writer.closed? && reader.read]
+        end
+      end
+    end
+  end
+
+  def overdue
+    Timeout.timeout(0.01) do
+      begin
+        finish = now + (Fiber.scheduler ? 0.03 : 10)
+        nil while now < finish
+      ensure
+        yield
+      end
+      sleep 10
     end
   end
 end

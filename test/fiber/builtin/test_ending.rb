@@ -201,18 +201,19 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
     assert_program(<<~RUBY, [], /Deadlock.*blocked outside its scheduler.*Fiber\.schedule/m, status: 1)
       queue = Thread::Queue.new
       Fiber.schedule { sleep 0.01; queue << 1 }
-      queue.pop
+      Fiber.blocking { queue.pop }
     RUBY
   end
 
   {
-    blocking: "Fiber.blocking { sleep }",
-    stopped: "Thread.stop",
-    traced: "TracePoint.new(:c_call) { 10_000.times {} }.enable { rand while true }"
-  }.each do |state, code|
+    blocking: ["entered = true; Fiber.blocking { sleep }", "Thread.main.stop?"],
+    stopped: ["entered = true; Thread.stop", "Thread.main.stop?"],
+    traced: ["TracePoint.new(:c_call) { entered = true; 10_000.times {} }.enable { rand while true }", "true"]
+  }.each do |state, (code, ready)|
     define_method(:"test_signal_reaches_the_main_program_past_a_#{state}_fiber") do
       assert_program <<~RUBY, ["main"], status: :TERM
-        Thread.new { sleep 0.05; Process.kill(:TERM, $$); sleep }
+        entered = false
+        Thread.new { Thread.pass until entered && #{ready}; Process.kill(:TERM, $$); sleep }
         Fiber.schedule { sleep 0; begin; #{code}; rescue Exception; puts "fiber"; end }
         begin; scheduler.run; ensure; puts "main"; end
       RUBY
@@ -222,8 +223,9 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
   def test_main_program_closes_the_io_of_a_blocking_fiber_that_it_interrupted
     assert_program <<~RUBY, %w[IOError closed]
       reader, _writer = IO.pipe
-      Thread.new { sleep 0.05; Process.kill(:TERM, $$) }
-      Fiber.schedule { sleep 0; Fiber.blocking { reader.read(1) } rescue puts $!.class }
+      entered = false
+      Thread.new { Thread.pass until entered && Thread.main.stop?; Process.kill(:TERM, $$) }
+      Fiber.schedule { sleep 0; Fiber.blocking { entered = true; reader.read(1) } rescue puts $!.class }
       begin; scheduler.run; rescue SignalException; reader.close; end
       scheduler.run
       puts "closed"
@@ -235,7 +237,7 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
       Thread.current.report_on_exception = false
       mutex = Mutex.new
       Fiber.schedule { mutex.synchronize { ConditionVariable.new.wait(mutex) } }
-      Thread.new { mutex.synchronize { loop { sleep 0.05; Process.kill(:TERM, $$) } } }
+      Fiber.schedule { sleep 0; Thread.new { mutex.synchronize { loop { Process.kill(:TERM, $$); sleep 0.05 } } } }
       scheduler.run
     RUBY
   end
@@ -254,10 +256,45 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
       scheduler = nil
       Fiber.set_scheduler(nil)
       Fiber.new { Fiber.set_scheduler(:builtin) && nil }.resume
-      trap(:USR1) { Fiber.set_scheduler(nil); 3.times { GC.start }; p ObjectSpace.each_object(Fiber::BuiltinScheduler).count.clamp(0, 1) }
-      reader, _writer = IO.pipe
-      Thread.new { sleep 0.05; Process.kill(:USR1, $$) }
-      Fiber.new { reader.read(1) rescue puts $!.class }.resume
+      reader, writer = IO.pipe
+      trap(:USR1) do
+        Fiber.set_scheduler(nil)
+        3.times { GC.start }
+        p ObjectSpace.each_object(Fiber::BuiltinScheduler).count.clamp(0, 1)
+        writer.write("x")
+      end
+      entered = false
+      Thread.new { Thread.pass until entered && Thread.main.stop?; Process.kill(:USR1, $$) }
+      Fiber.new { entered = true; puts outcome { reader.read(1) } }.resume
+    RUBY
+  end
+
+  def test_exit_does_not_hide_an_uncollected_error
+    { "exit" => 1, "exit 0" => 1, "exit true" => 1, "exit 7" => 7, "Fiber.schedule { exit }" => 1,
+      "Fiber.schedule { sleep 0; exit 7 }" => 7, "at_exit { exit }" => 1 }.each do |ending, status|
+      assert_program("Fiber.schedule { raise 'boom' }; #{ending}", [], /boom/, status:, message: ending)
+    end
+    assert_program("Fiber.schedule { raise 'boom' }; scheduler.close rescue exit", [], /boom/)
+  end
+
+  { error: ["raise 'boom'", /boom/, 1], exit: ["exit 7", [], 7], signal: ["Process.kill(:TERM, $$); sleep", [], :TERM] }.each do |name, (ending, stderr, status)|
+    define_method(:"test_an_ensure_block_may_wait_for_a_threads_after_#{name}") do
+      assert_program(<<~RUBY, %w[quick at_exit thread patient], stderr, status:)
+        thread = Thread.new { begin; sleep; ensure puts "thread"; end }
+        Thread.pass until thread.stop?
+        at_exit { puts "at_exit" }
+        Fiber.schedule { begin; sleep; ensure thread.join; sleep 0.01; puts "patient"; end }
+        Fiber.schedule { begin; sleep; ensure sleep 0; puts "quick"; end }
+        #{ending}
+      RUBY
+    end
+  end
+
+  def test_with_no_other_thread_at_exit_handlers_wait_for_slow_ensure_blocks
+    assert_program(<<~RUBY, %w[cleaned at_exit], status: 7)
+      at_exit { puts "at_exit" }
+      Fiber.schedule { begin; sleep; ensure sleep 1.2; puts "cleaned"; end }
+      exit 7
     RUBY
   end
 end

@@ -95,11 +95,9 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
 
   def test_fsync_lets_others_run
     with_file do |path|
-      assert_in_fibers([[0, true]] * 2) do
-        %i[fsync fdatasync].map do |call|
-          ticker = start { sleep 0 }
-          File.open(path, "w") { |file| [20.times.map { file.syswrite("x") && file.send(call) }.max, ticker.done?] }
-        end
+      assert_in_fibers([0, 0, :never_parked]) do
+        file = closing(File.open(path, "w"))
+        %i[fsync fdatasync flush].map { |call| file.syswrite("x") && value_after_parking { file.send(call) } }
       end
     end
   end
@@ -254,5 +252,32 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
       puts output.each_line.find { |line| !line.include?("line") }.chomp
       Process.wait(pid)
     RUBY
+  end
+
+  def test_an_early_zero_from_the_kernel_is_not_the_end_of_a_file
+    needs_fake_calls
+    with_file("line\n" * 20_000) do |path|
+      assert_program_like_threads(<<~RUBY, %w[100000] * 8)
+        require "-test-/scheduler"
+        Bug::Scheduler.fake_early_eof
+        path = #{path.dump}
+        p File.read(path).size, File.binread(path).size, File.readlines(path).join.size, IO.copy_stream(path, UNIXSocket.pair.tap { $keep = it }.first)
+        File.open(path) { |file| p file.pread(100_000, 0).size, IO::Buffer.new(100_000).pread(file, 0, 100_000), file.sysread(100_000).size }
+        File.open(path) { |file| p IO::Buffer.new(100_000).read(file, 100_000) }
+      RUBY
+    end
+  end
+
+  # A file system that answers only while another thread of its client runs.
+  def test_a_slow_mount_freezes_no_other_thread
+    sandbox = %w[unshare --map-root-user --mount]
+    Dir.mktmpdir do |directory|
+      command = [*sandbox, "timeout", "-s", "KILL", "100", EnvUtil.rubybin, "#{__dir__}/slow_mount.rb", directory]
+      omit "needs unshare(1), namespaces and FUSE" unless system(*command, "probe", err: File::NULL)
+
+      threads, fibers = %w[threads fibers].map { |mode| IO.popen([*command, mode], err: %i[child out]) { |io| io.readlines(chomp: true) } }
+      assert_equal ["read: 4 []", "binread: 4 []", "open: 4 []", "pread: 4 []", "write: 4 []", "flock: 0 []", "fsync: 0 []", "copy: 4 []"], threads
+      assert_equal threads, fibers
+    end
   end
 end

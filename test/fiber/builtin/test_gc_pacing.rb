@@ -3,11 +3,11 @@
 require_relative "helper"
 
 class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
-  # Prints whether 16 objects for each fiber are allocated between two GCs.
+  # Prints whether 80,000 objects, 16 for each of 5,000 fibers, are allocated between two GCs.
   PROGRAM = <<~RUBY
     gate = Thread::Queue.new
-    GC.disable # starting is being busy too
-    5000.times { Fiber.schedule { busy ? (sleep(0) until gate.closed?) : gate.pop } }
+    GC.disable
+    count.times { Fiber.schedule { busy ? (sleep(0) until gate.closed?) : gate.pop } }
     GC.enable
     2.times { GC.start }
     Fiber.schedule do
@@ -21,11 +21,15 @@ class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
   RUBY
 
   def test_busy_fibers_get_room_between_collections
-    assert_program("busy = true\n#{PROGRAM}", %w[true])
+    assert_program("count = 5000; busy = true\n#{PROGRAM}", %w[true])
   end
 
-  def test_parked_fibers_do_not_grow_the_heap
-    assert_program("busy = false\n#{PROGRAM}", %w[false])
+  def test_parked_fibers_get_it_too
+    assert_program("count = 5000; busy = false\n#{PROGRAM}", %w[true])
+  end
+
+  def test_a_few_fibers_do_not_grow_the_heap
+    assert_program("count = 10; busy = true\n#{PROGRAM}", %w[false])
   end
 
   def test_large_objects_get_no_more_room

@@ -112,6 +112,19 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
     end
   end
 
+  # The reference scheduler never parks for a file.
+  def test_io_pread_and_io_pwrite_park_for_a_large_transfer
+    text = "x" * 8_000_000
+    with_file do |path|
+      assert_in_fibers([8_000_000] * 4) do
+        file = closing(File.open(path, "r+"))
+        buffer = IO::Buffer.new(text.size)
+        [-> { file.pwrite(text, 1) }, -> { file.pread(text.size, 1).count("x") },
+         -> { buffer.pread(file, 1, text.size) }, -> { buffer.pwrite(file, 1, text.size) }].map { |call| value_after_parking(&call) }
+      end
+    end
+  end
+
   def test_io_select
     reader, writer = pipe
     assert_parity(:io_select, [:waits, :releases, [[reader], [], []]]) do
@@ -130,9 +143,16 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
   end
 
   def test_address_resolve
-    expected = Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).map(&:ip_address).uniq
-    assert_parity(:address_resolve, [:waits, expected]) do
-      waiter { Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).map(&:ip_address).uniq }
+    lookup = -> { Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).map(&:ip_address).uniq }
+    assert_parity(:address_resolve, [:waits, :releases, lookup.call]) do |scheduler|
+      # A worker that is done at once leaves nothing to park for.
+      50.times.find do
+        @log.clear
+        waiter(&lookup)
+        releaser { nil }
+        scheduler.run
+        @log[1] == :releases
+      end
     end
   end
 
@@ -215,12 +235,38 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
     assert_equal ["late", :it], [error.message, error.name]
   end
 
-  def test_an_early_unblock_is_kept_for_its_blocker_alone
-    assert_in_fibers([true, false, false]) do |scheduler|
-      scheduler.unblock(:x, Fiber.current)
-      kept = scheduler.block(:x, 10)
-      scheduler.unblock(:x, Fiber.current)
-      [kept, scheduler.block(:y, 0.001), scheduler.block(:x, 0.001)]
+  def test_an_early_unblock_ends_the_next_block_whatever_its_blocker
+    [nil, :x, :y].product([nil, :x]) do |given, asked|
+      assert_in_fibers([true, false, true]) do |scheduler|
+        fiber = Fiber.current
+        scheduler.unblock(given, fiber)
+        seen = [scheduler.block(asked, 5), scheduler.block(asked, 0.001)]
+        thread = Thread.new { scheduler.unblock(given, fiber) }
+        Fiber.blocking { thread.join }
+        seen << scheduler.block(asked, 5)
+      end
+    end
+  end
+
+  def test_an_early_unblock_cuts_no_wait_of_rubys_own_short
+    assert_in_fibers([true] * 3) do |scheduler|
+      [-> { sleep 0.02 }, -> { Thread::Queue.new.pop(timeout: 0.02) }, -> { pipe.first.wait_readable(0.02) }].map do |wait|
+        scheduler.unblock(nil, Fiber.current)
+        due = now + 0.02
+        wait.call
+        now >= due
+      end
+    end
+  end
+
+  def test_a_plain_timeout_gives_any_scheduler_a_class_that_the_block_does_not_rescue
+    { nil => Timeout::Error, ArgumentError => :rescued }.each do |named, result|
+      given = []
+      assert_parity(:timeout_after, [:waits, result]) do |scheduler|
+        scheduler.define_singleton_method(:timeout_after) { |*all, &block| (given << all[1]) && super(*all, &block) }
+        waiter { Timeout.timeout(0.001, named) { outcome { sleep 0.2 } && :rescued } }
+      end
+      assert_equal [[Exception, *(StandardError if named)]] * 3, (given.map { |error| [Exception, StandardError] & error.ancestors })
     end
   end
 

@@ -74,4 +74,16 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
       assert_equal([1.0, nil], [1, nil].map { |value| (scheduler.stall_threshold = value) && scheduler.stall_threshold })
     end
   end
+
+  def test_a_stall_report_switches_to_no_other_fiber
+    ["sleep 0.001", "Thread.pass", "Thread::Queue.new.pop(timeout: 0.001)", "IO.pipe.first.wait_readable(0.001)"].each do |wait|
+      assert_program(<<~RUBY, %w[computed bystander], message: wait)
+        $stderr = Class.new { def write(*) = (#{wait}; $reported = true) }.new
+        scheduler.stall_threshold = 0.01
+        gate = Thread::Queue.new
+        Fiber.schedule { gate.pop; puts "bystander" }
+        Fiber.schedule { sleep 0; $reported = false; gate.close; nil until $reported; puts "computed" }
+      RUBY
+    end
+  end
 end

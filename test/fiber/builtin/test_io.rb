@@ -210,4 +210,79 @@ class TestBuiltinSchedulerIO < BuiltinSchedulerTest
     end
     assert_equal(-Errno::EBADF::Errno, scheduled { Bug::Scheduler.wait_for_single_fd(999, IO::READABLE, 1) })
   end
+
+  DRAINS = {
+    read: :read.to_proc, read_length: ->(io) { io.read(99) }, gets: :gets.to_proc, readlines: :readlines.to_proc,
+    readpartial: ->(io) { loop { io.readpartial(3) } }, sysread: ->(io) { loop { io.sysread(3) } },
+    getbyte: ->(io) { nil while io.getbyte }, eof: ->(io) { io.readpartial(99) until io.eof? },
+    copy_stream: ->(io) { IO.copy_stream(io, File::NULL) },
+    buffer: ->(io) { IO::Buffer.new(99).read(io, 99).then { |count| count.negative? ? raise(SystemCallError.new(-count)) : count } }
+  }.freeze
+
+  def reset(socket)
+    socket.setsockopt(Socket::Option.linger(true, 0))
+    socket.close
+  end
+
+  def plain(socket) = IO.for_fd(socket.fileno, autoclose: false)
+
+  DRAINS.each do |name, drain|
+    define_method("test_#{name}_reports_a_reset") do
+      # In a thread, IO::Buffer waits only in blocking mode.
+      [:itself.to_proc, method(:plain)].product([false, name != :buffer].uniq, [true, false], ["", "part"]) do |wrap, nonblock, early, text|
+        assert_like_threads(Errno::ECONNRESET) do
+          near, far = tcp_pair
+          near.nonblock = nonblock
+          far.write(text)
+          reset(far) if early
+          reading = start { drain.call(wrap.call(near)) }
+          reset(far) unless early
+          reading.value.tap { near.close }
+        end
+      end
+    end
+  end
+
+  def test_a_write_reports_a_reset_and_then_a_broken_pipe
+    linux_only
+    writes = [->(io) { io.write("x") }, ->(io) { io.write("x", "y") }, ->(io) { io.syswrite("x") }]
+    [:itself.to_proc, method(:plain)].product(writes) do |wrap, write|
+      assert_like_threads([Errno::ECONNRESET, Errno::EPIPE]) do
+        near, far = tcp_pair
+        reset(far)
+        near.wait_readable
+        io = wrap.call(near).tap { |it| it.sync = true }
+        Array.new(2) { outcome { write.call(io) } }
+      end
+    end
+  end
+
+  def test_a_buffer_write_reports_an_error_after_progress
+    assert_like_threads(-Errno::EPIPE::Errno) do
+      reader, writer = blocking(pipe)
+      writing = start { IO::Buffer.new(1_000_000).write(writer, 1_000_000) }
+      reader.read(100_000)
+      reader.close
+      writing.value
+    end
+  end
+
+  # The first bytes raise SIGIO, whose handler lets the other thread run at the
+  # writer's next check for interrupts.
+  def test_a_write_stays_whole_beside_another_thread
+    omit "the constants are those of Linux on x86 and ARM" unless RUBY_PLATFORM.match?(/(86|64|arm.*)-linux/)
+    ['"a" * 1_000_000', '"a" * 500_000, "a" * 500_000'].product(%w[UNIXSocket.pair IO.pipe]) do |arguments, pair|
+      assert_program(<<~RUBY, %w[ab])
+        reader, writer = #{pair}
+        gate = Thread::Queue.new
+        other = Thread.new { gate.pop; writer.write("b") }
+        draining = Thread.new { gate.pop; Thread.pass until other.stop?; reader.read }
+        Thread.pass until gate.num_waiting == 2
+        trap(:IO) { gate.close; 10.times { Thread.pass } }
+        reader.fcntl(8, $$) # F_SETOWN
+        reader.fcntl(4, reader.fcntl(3) | 0x2000) # O_ASYNC
+        Fiber.schedule { writer.write(#{arguments}); other.join; writer.close; puts draining.value.squeeze }
+      RUBY
+    end
+  end
 end

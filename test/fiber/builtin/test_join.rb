@@ -91,4 +91,17 @@ class TestBuiltinSchedulerJoin < BuiltinSchedulerTest
       scheduler.run
     RUBY
   end
+
+  def test_polling_a_fiber_lets_it_run
+    assert_in_fibers(true) do
+      fiber = Fiber.schedule { sleep 0.01 }
+      limit = now + 5
+      nil until fiber.join(0) || now > limit
+      !fiber.alive?
+    end
+  end
+
+  def test_exit_succeeds_once_the_error_is_collected
+    assert_program("Fiber.schedule { raise 'boom' }.join rescue exit", [], /boom/)
+  end
 end

@@ -85,7 +85,7 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
   end
 
   def test_running_out_of_stacks
-    omit "needs /proc and an address space limit" if !File.exist?("/proc/self/statm") || RbConfig::CONFIG["configure_args"].include?("-fsanitize")
+    omit "needs /proc and an address space limit" if !File.exist?("/proc/self/statm") || sanitized?
     assert_program(<<~RUBY, %w[FiberError true again])
       Process.setrlimit(:AS, (File.read("/proc/self/statm").to_i * 4096) + 300_000_000)
       gate = Thread::Queue.new
@@ -142,6 +142,45 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
       end
       200.times { queue << "x"; Thread.pass }
       p threads.map(&:value)
+    RUBY
+  end
+
+  # Sets `ours` to the descriptors of a new scheduler.
+  OURS = <<~RUBY
+    Fiber.set_scheduler(nil)
+    before = open_descriptors
+    scheduler = Fiber.set_scheduler(:builtin)
+    Fiber.schedule { IO.pipe { |reader, _| reader.wait_readable(0.001) } }
+    scheduler.run
+    ours = open_descriptors - before
+  RUBY
+
+  def test_its_descriptors_are_reserved_while_it_is_open
+    omit "libkqueue has descriptors of its own" if emulated_kqueue?
+    assert_program(<<~RUBY, ["[ArgumentError]", "x", "[IO]", "[IO]"])
+      #{OURS}
+      wrap = ->(numbers) { p numbers.map { |fd| outcome { IO.for_fd(fd, autoclose: false).class } }.uniq }
+      reuse = -> { wrap.call(Array.new(16) { File.open(File::NULL) }.tap { $keep = it }.map(&:fileno)) }
+      wrap.call(ours)
+      reader, writer = IO.pipe
+      Fiber.schedule { puts reader.read(1) }
+      Fiber.schedule { sleep 0.001; writer.write("x") }
+      scheduler.run
+      Process.wait(fork(&reuse))
+      scheduler.close
+      reuse.call
+    RUBY
+  end
+
+  def test_a_broken_backend_is_an_error
+    omit "libkqueue has descriptors of its own" if emulated_kqueue?
+    assert_program(<<~RUBY, %w[cleaned], /Errno::EBADF/, status: 1)
+      require "-test-/scheduler"
+      #{OURS}
+      reader, _writer = IO.pipe
+      Fiber.schedule { begin; reader.read; ensure puts "cleaned"; end }
+      ours.each { |fd| Bug::Scheduler.close(fd) }
+      scheduler.run
     RUBY
   end
 end

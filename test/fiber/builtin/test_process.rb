@@ -132,4 +132,63 @@ class TestBuiltinSchedulerProcess < BuiltinSchedulerTest
       puts pid ? "parent" : "child"
     RUBY
   end
+
+  def test_waits_for_children_use_no_descriptors
+    omit "libkqueue has descriptors of its own" if emulated_kqueue?
+    assert_program_like_threads(<<~RUBY, ["[]", "[]", "[3]"])
+      reader, writer = IO.pipe
+      pids = Array.new(20) { spawn("read line; exit 3", in: reader) }
+      sleep 0.001
+      before = open_descriptors
+      waiters = pids.map { |pid| start { Process.wait2(pid).last.exitstatus } }
+      p open_descriptors - before
+      Process.wait(fork { p open_descriptors - before; exit! })
+      writer.close
+      p waiters.map(&:value).uniq
+    RUBY
+  end
+
+  def test_a_cancelled_waiter_leaves_the_child_to_the_others
+    [:itself.to_proc, ->(_) { -1 }].each do |which|
+      assert_like_threads([RuntimeError, nil, 3]) do
+        pid, gate = gated_child
+        waiters = Array.new(3) { start { Process.wait2(which.call(pid)).last.exitstatus } }
+        waiters[0].cancel
+        waiters[1].kill
+        waiters.first(2).each(&:value)
+        gate.puts
+        waiters.map(&:value)
+      end
+    end
+  end
+
+  def test_the_fiber_that_forks_is_blocking_in_the_child
+    assert_program(<<~RUBY, ["[true, true, nil, nil]"] * 3)
+      report = -> { sleep 0.001; p [Fiber.current.blocking?, !!Fiber.blocking?, Fiber.scheduler, Fiber.current_scheduler]; exit! }
+      Fiber.schedule do
+        Process.wait(fork { report.call })
+        Process.wait(fork || report.call)
+        Fiber.new { Process.wait(fork { report.call }) }.resume
+      end
+    RUBY
+  end
+
+  { a_fiber: "Fiber.schedule(&daemon)", the_main_program: "daemon.call" }.each do |name, call|
+    define_method("test_daemon_from_#{name}_keeps_the_scheduler") do
+      assert_program(<<~RUBY, ["[true, false, false, true]", "x", "resolved", "last"])
+        reader, writer = IO.pipe
+        parked = Fiber.schedule { begin; reader.read(1); ensure puts "the parent's fiber"; end }
+        daemon = proc do
+          Process.daemon(true, true)
+          Thread.new { sleep 60; exit! } # nobody else can end it
+          p [Fiber.scheduler.equal?(scheduler), scheduler.closed?, parked.alive?, Fiber.current.blocking?]
+          Fiber.schedule { puts reader.read(1); puts "resolved" if Addrinfo.ip("localhost") }
+          Fiber.schedule { sleep 0.001; writer.write("x") }
+          scheduler.run
+          Fiber.schedule { sleep 0.001; puts "last" }
+        end
+        #{call}
+      RUBY
+    end
+  end
 end

@@ -224,4 +224,40 @@ class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
       Fiber.schedule { Fiber.schedule {} until stop; puts "stopped" }
     RUBY
   end
+
+  def test_a_suspended_enumerator_keeps_its_lock_when_the_task_ends
+    [Thread::Mutex, Monitor].each do |kind|
+      assert_in_fibers([1, false, 2, true]) do
+        lock = kind.new
+        free = -> { kind == Monitor ? lock.try_enter : lock.try_lock }
+        steps = Enumerator.new { |out| lock.synchronize { out << 1 } && (out << 2) }
+        [start { sleep(0) && steps.next }.value, free.call, start { steps.next }.value, free.call]
+      end
+    end
+  end
+
+  # Each call gives a literal that has never been evaluated.
+  def once_literal = eval('->(part) { /#{part.call}/o }', binding, __FILE__, __LINE__) # rubocop:disable Lint/InterpolationCheck
+
+  def test_a_once_literal_is_evaluated_once
+    assert_like_threads([[/1/] * 4, 1]) do
+      literal = once_literal
+      count = 0
+      part = -> { (count += 1).tap { sleep 0.02 } }
+      [[*Array.new(3) { start { literal.call(part) } }, Thread.new { literal.call(part) }].map(&:value), count]
+    end
+  end
+
+  def test_a_once_literal_is_left_to_the_next_fiber_if_the_first_fails
+    assert_like_threads([ArgumentError, /second/, /second/]) do
+      literal = once_literal
+      first = start { literal.call(-> { sleep(0.02) && raise(ArgumentError) }) }
+      second = start { literal.call(-> { first.value && "second" }) }
+      [second.value && first.value, second.value, literal.call(-> { "third" })]
+    end
+  end
+
+  def test_a_once_literal_may_enter_itself
+    assert_like_threads(/(?-mix:inner)/) { once_literal.then { |literal| literal.call(-> { sleep(0) && literal.call(-> { "inner" }) }) } }
+  end
 end
