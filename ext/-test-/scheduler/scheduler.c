@@ -176,7 +176,7 @@ bug_profile(VALUE self, VALUE thread)
 static void
 record_call(rb_event_flag_t event, VALUE names, VALUE self, ID name, VALUE klass)
 {
-    rb_ary_push(names, ID2SYM(name));
+    rb_ary_push(names, ID2SYM(rb_frame_this_func()));
 }
 
 /* The Ruby methods that `thread` calls while the block runs. */
@@ -186,7 +186,7 @@ bug_calls_of(VALUE self, VALUE thread)
     VALUE names = rb_ary_new();
 
     rb_thread_add_event_hook(thread, record_call, RUBY_EVENT_CALL, names);
-    rb_yield(Qnil);
+    rb_yield_values(0);
     rb_thread_remove_event_hook(thread, record_call);
     return names;
 }
@@ -205,8 +205,16 @@ bug_swap_specific(VALUE self, VALUE thread, VALUE number)
 }
 
 #ifdef CAN_FAKE_CALLS
-/* From now on the system call fails with `error`, or returns 0 if that is 0, in
- * this thread and those that it starts. False if the kernel cannot do that. */
+/* It applies to this thread and those that it starts. False if the kernel refuses. */
+static bool
+filter_calls(struct sock_filter *steps, unsigned short count)
+{
+    struct sock_fprog program = {.len = count, .filter = steps};
+
+    return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 && prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+/* From now on the system call fails with `error`, or returns 0 if that is 0. */
 static bool
 fake_call(unsigned int number, unsigned int error)
 {
@@ -216,9 +224,22 @@ fake_call(unsigned int number, unsigned int error)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    struct sock_fprog program = {.len = sizeof(steps) / sizeof(*steps), .filter = steps};
 
-    return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 && prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &program) == 0;
+    return filter_calls(steps, sizeof(steps) / sizeof(*steps));
+}
+
+/* Delays each system call by some microseconds, which widens the races before it. */
+static VALUE
+bug_slow_calls(VALUE self)
+{
+    enum {COUNT = 2000};
+    static struct sock_filter steps[COUNT];
+
+    /* With no argument read, the kernel would cache the verdict. */
+    steps[0] = (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args));
+    for (int i = 1; i < COUNT - 1; i++) steps[i] = (struct sock_filter)BPF_STMT(BPF_ALU | BPF_DIV | BPF_K, 3);
+    steps[COUNT - 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    return filter_calls(steps, COUNT) ? Qtrue : Qfalse;
 }
 
 /* As Linux 5.9 and 5.10 may answer a read with RWF_NOWAIT. */
@@ -234,6 +255,7 @@ bug_fake_thread_limit(VALUE self)
     return fake_call(SYS_clone, EAGAIN) && fake_call(SYS_clone3, EAGAIN) ? Qtrue : Qfalse;
 }
 #else
+# define bug_slow_calls rb_f_notimplement
 # define bug_fake_early_eof rb_f_notimplement
 # define bug_fake_thread_limit rb_f_notimplement
 #endif
@@ -257,6 +279,7 @@ Init_scheduler(void)
     rb_define_module_function(module, "profile", bug_profile, 1);
     rb_define_module_function(module, "calls_of", bug_calls_of, 1);
     rb_define_module_function(module, "swap_specific", bug_swap_specific, 2);
+    rb_define_module_function(module, "slow_calls", bug_slow_calls, 0);
     rb_define_module_function(module, "fake_early_eof", bug_fake_early_eof, 0);
     rb_define_module_function(module, "fake_thread_limit", bug_fake_thread_limit, 0);
 }

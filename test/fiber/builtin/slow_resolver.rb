@@ -96,14 +96,6 @@ Fiber.schedule do
   puts "beside dead names: #{dead.all?(&:alive?)}"
   dead.each(&:kill)
 
-  dead = Array.new(600) { |index| Fiber.schedule { Addrinfo.ip("dead.n#{index % 300}.test") } }
-  found = []
-  ["localhost", name].each { |host| Fiber.schedule { found << Addrinfo.getaddrinfo(host, 80, :INET).first.ip_address } }
-  limit = Time.now + 5
-  dns.answer_until(ignore: unanswered) { found.size == 2 || Time.now > limit }
-  puts "beside many dead names: #{found} #{dead.all?(&:alive?)}"
-  dead.each(&:kill)
-
   # Nothing is answered before all have asked. The first to ask gives up.
   rounds = Array.new(2) do
     answers = []
@@ -119,4 +111,12 @@ Fiber.schedule do
   lookups = Array.new(200) { Fiber.schedule { Addrinfo.ip(name) } }
   puts "other work: #{dns.asked? && Zlib.deflate("x" * 1_000_000) && lookups.all?(&:alive?)}"
   lookups.each(&:kill)
+
+  dead = Array.new(600) { |index| Fiber.schedule { Addrinfo.getaddrinfo("dead.n#{index % 300}.test", 80, :INET) } }
+  found = []
+  ["localhost", name].each { |host| Fiber.schedule { found << Addrinfo.getaddrinfo(host, 80, :INET).first.ip_address } }
+  limit = Time.now + 5
+  dns.answer_until(ignore: unanswered) { found.size == 2 || Time.now > limit }
+  puts "beside many dead names: #{found} #{dead.all?(&:alive?)}"
+  dead.each(&:kill)
 end

@@ -178,6 +178,7 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
   def overdue
     Timeout.timeout(0.01) do
       begin
+        File.open(File::NULL, "w") { |null| 100.times { null.syswrite("x") } } # uses up the calls that look at no clock
         finish = now + (Fiber.scheduler ? 0.03 : 10)
         nil while now < finish
       ensure

@@ -277,7 +277,8 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
     assert_program("Fiber.schedule { raise 'boom' }; scheduler.close rescue exit", [], /boom/)
   end
 
-  { error: ["raise 'boom'", /boom/, 1], exit: ["exit 7", [], 7], signal: ["Process.kill(:TERM, $$); sleep", [], :TERM] }.each do |name, (ending, stderr, status)|
+  { error: ["raise 'boom'", /boom/, 1], exit: ["exit 7", [], 7],
+    signal: ["Process.kill(:TERM, $$); sleep", [], :TERM] }.each do |name, (ending, stderr, status)|
     define_method(:"test_an_ensure_block_may_wait_for_a_threads_after_#{name}") do
       assert_program(<<~RUBY, %w[quick at_exit thread patient], stderr, status:)
         thread = Thread.new { begin; sleep; ensure puts "thread"; end }

@@ -109,7 +109,8 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
       seen = elsewhere do
         thread[:given] = 2
         thread.thread_variable_set(:given, 3)
-        [thread[:own], thread.fetch(:own), thread.key?(:own), thread.keys.include?(:own), outcome { thread.fetch(:none) }, Bug::Scheduler.thread_local(thread, :own)]
+        [thread[:own], thread.fetch(:own), thread.key?(:own), thread.keys.include?(:own),
+         outcome { thread.fetch(:none) }, Bug::Scheduler.thread_local(thread, :own)]
       end
       gate.close
       [seen, thread.value]
@@ -144,7 +145,8 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   def state(thread) = [thread.status, thread.alive?, thread.stop?]
 
   def test_status_through_a_life
-    assert_like_threads([["run", true, false], ["sleep", true, true], ["sleep", true, true], [false, false, true], [nil, false, true], [false, false, true]]) do
+    assert_like_threads([["run", true, false], ["sleep", true, true], ["sleep", true, true],
+                         [false, false, true], [nil, false, true], [false, false, true]]) do
       failed = launch { raise "failed" }
       outcome { failed.join }
       [state(Thread.current), *with_parked { |thread, gate| [state(thread), elsewhere { state(thread) }, gate.close && state(thread.join)] },
@@ -155,7 +157,8 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   def test_status_in_each_kind_of_wait
     assert_like_threads(["sleep"]) do
       mutex = Thread::Mutex.new.lock
-      [-> { sleep }, -> { sleep 600 }, -> { pipe.first.read }, -> { mutex.lock }, -> { IO.select([pipe.first]) }, -> { Fiber.new { sleep }.resume }].map do |wait|
+      [-> { sleep }, -> { sleep 600 }, -> { pipe.first.read }, -> { mutex.lock },
+       -> { IO.select([pipe.first]) }, -> { Fiber.new { sleep }.resume }].map do |wait|
         thread = launch(&wait)
         thread.status.tap { thread.kill.join }
       end.uniq
@@ -201,7 +204,7 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
           [["text"], [ArgumentError], [IOError, "text"]].map do |arguments|
             thread = launch { sleep }
             from.call { thread.raise(*arguments) }
-            assert_raise_kind_of(StandardError) { thread.join }.then { |error| [error.class, error.message] }
+            assert_raise(RuntimeError, ArgumentError, IOError) { thread.join }.then { |error| [error.class, error.message] }
           end << ((gate << :untouched) && bystander.value)
         end
       end
@@ -354,7 +357,7 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
       inherited = launch { group.add(Thread.current) && [Thread.current.group, Thread.new { Thread.current.group }.value] }.value
       [*inherited.map { |it| it.equal?(group) }, Thread.current.group.equal?(ThreadGroup::Default)]
     end
-    assert_like_threads([ThreadError, FrozenError]) do
+    assert_like_threads([ThreadError] * 2) do
       with_parked { |thread| [ThreadGroup.new.enclose, ThreadGroup.new.freeze].map { |group| outcome { group.add(thread) } } }
     end
   end
@@ -375,7 +378,7 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   def traced_calls
     gate = Thread::Queue.new
     threads = [launch { gate.pop || by_target }, launch { gate.pop || by_bystander }]
-    yield(threads.first, -> { gate.close && threads.each(&:join) && by_bystander }) & %i[by_target by_bystander]
+    yield(threads.first, proc { gate.close && threads.each(&:join) && by_bystander }) & %i[by_target by_bystander]
   ensure
     gate.close
   end

@@ -216,7 +216,7 @@ class TestBuiltinSchedulerIO < BuiltinSchedulerTest
     readpartial: ->(io) { loop { io.readpartial(3) } }, sysread: ->(io) { loop { io.sysread(3) } },
     getbyte: ->(io) { nil while io.getbyte }, eof: ->(io) { io.readpartial(99) until io.eof? },
     copy_stream: ->(io) { IO.copy_stream(io, File::NULL) },
-    buffer: ->(io) { IO::Buffer.new(99).read(io, 99).then { |count| count.negative? ? raise(SystemCallError.new(-count)) : count } }
+    buffer: ->(io) { IO::Buffer.new(99).read(io, 99).then { |count| count.negative? ? raise(SystemCallError, -count) : count } }
   }.freeze
 
   def reset(socket)
@@ -279,9 +279,15 @@ class TestBuiltinSchedulerIO < BuiltinSchedulerTest
         draining = Thread.new { gate.pop; Thread.pass until other.stop?; reader.read }
         Thread.pass until gate.num_waiting == 2
         trap(:IO) { gate.close; 10.times { Thread.pass } }
-        reader.fcntl(8, $$) # F_SETOWN
-        reader.fcntl(4, reader.fcntl(3) | 0x2000) # O_ASYNC
-        Fiber.schedule { writer.write(#{arguments}); other.join; writer.close; puts draining.value.squeeze }
+        Fiber.schedule do
+          writer.write("a") && sleep(0) && writer.wait(IO::PRIORITY, 0.001) # now the scheduler knows this IO
+          reader.fcntl(8, $$) # F_SETOWN
+          reader.fcntl(4, reader.fcntl(3) | 0x2000) # O_ASYNC
+          writer.write(#{arguments})
+          other.join
+          writer.close
+          puts draining.value.squeeze
+        end
       RUBY
     end
   end

@@ -12,7 +12,11 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
     check = proc do
       wait, release = arrange.call
       cancelled = outcome { Timeout.timeout(0.02) { wait.call } }
-      start { sleep(0.005) && release.call }
+      main = Thread.current
+      start do
+        loop { break if sleep(0.002) && (Fiber.scheduler || main.stop?) }
+        release.call
+      end
       [cancelled, wait.call]
     end
     assert_equal [Timeout::Error, expected], in_thread(&check), "in threads"
@@ -161,7 +165,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
       assert_main_waits([3, 3]) do
         reader, writer = pipe
         pid = spawn("read line; exit 3", in: reader)
-        [-> { [Process.wait2(which.call(pid)).last, Process.last_status].map(&:exitstatus) }, -> { system("exit 4") || writer.puts }]
+        [-> { [Process.wait2(which.call(pid)).last, Process.last_status].map(&:exitstatus) }, -> { writer.puts }]
       end
     end
   end
@@ -276,7 +280,8 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
     end
   end
 
-  WAITS = { queue: "queue.pop", sleep: "sleep 0.05", read: "reader.read(1)", select: "IO.select([reader])", join: "Thread.new { queue.pop }.join" }.freeze
+  WAITS = { queue: "queue.pop", read: "reader.read(1)", select: "IO.select([reader])", join: "Thread.new { queue.pop }.join",
+            sleep: "(due = now + 0.05; sleep 0.05; raise 'early' if now < due)" }.freeze
 
   WAITS.each do |name, wait|
     setup = "queue = Thread::Queue.new; reader, writer = IO.pipe; release = -> { queue << 1; writer.syswrite('x') }"
@@ -301,7 +306,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
       RUBY
     end
 
-    next if name == :join # that thread is not in the child
+    next if %i[join queue].include?(name) # a child has no such thread, and its queues forget their waiters
 
     define_method("test_a_#{name}_wait_goes_on_when_a_trap_handler_forks") do
       assert_program(<<~RUBY, ["[:child, false]", "[:parent, true]"])

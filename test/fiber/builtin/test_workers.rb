@@ -12,7 +12,8 @@ class TestBuiltinSchedulerWorkers < BuiltinSchedulerTest
     unrelated = -> { Timeout.timeout(20) { Zlib.inflate(Zlib.deflate("x" * 1_000_000)).size } }
   RUBY
 
-  # A lost wake-up leaves the fiber parked until something else ends the poll.
+  # The pause varies when the loop goes to sleep, so that some jobs finish just then.
+  # No fiber ends meanwhile, since the timer that trims stacks would hide a lost wake-up.
   def test_every_finished_job_wakes_its_fiber_beside_another_thread
     assert_program(<<~RUBY, %w[finished])
       require "-test-/scheduler"
@@ -20,9 +21,20 @@ class TestBuiltinSchedulerWorkers < BuiltinSchedulerTest
       (idle, idle_writer), (ready, writer) = Array.new(2) { IO.pipe }
       writer.write("x")
       Fiber.schedule { idle.read }
+      Fiber.schedule { Bug::Scheduler.offload(ready.fileno) } # starts the worker, which stays fast
+      Bug::Scheduler.slow_calls if Bug::Scheduler.respond_to?(:slow_calls)
+      jobs, results = Array.new(2) { Thread::Queue.new }
+      Fiber.schedule { results << Bug::Scheduler.offload(ready.fileno) while jobs.pop }
       Fiber.schedule do
-        finish = now + 1.5
-        Bug::Scheduler.offload(ready.fileno) while now < finish
+        finish = now + 1
+        while now < finish
+          jobs << true
+          sleep 0
+          pause = now + rand(0.0..0.00002)
+          nil while now < pause
+          results.pop
+        end
+        jobs.close
         idle_writer.close
         puts "finished"
       end
