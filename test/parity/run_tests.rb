@@ -1,0 +1,29 @@
+# frozen_string_literal: true
+
+# Usage: ruby run_tests.rb FILE..., in a CRuby tree. Suite starts it.
+require_relative "side"
+require "./tool/test/init"
+
+Test::Unit::TestCase.singleton_class.prepend(Module.new do
+  def test_methods = super.select { Side.wanted?("#{self}##{_1}") }
+end)
+
+Test::Unit::TestCase.prepend(Module.new do
+  def run(runner) = Side.run("#{self.class}##{__name__}") { super(runner) } || "E"
+
+  def run_test(name)
+    Side.witness
+    super
+  end
+end)
+
+Test::Unit::Runner.prepend(Module.new do
+  def puke(suite, name, error)
+    Side.record(error.is_a?(Test::Unit::PendedError) ? :skip : :fail, error)
+    super
+  end
+end)
+
+ARGV.unshift("--test-order=sorted", "--excludes-dir=test/.excludes", "--name=!/memory_leak/", "--verbose", "--")
+Test::Unit::AutoRunner.run(true, "test")
+Side.finish
