@@ -26,6 +26,7 @@ choice = ENV.fetch("PARITY", "")
 paths = { "" => ALL, "quick" => QUICK }.fetch(choice) { choice.split }.flat_map do |pattern|
   Dir.glob(pattern, base: tree).tap { abort "check-parity: #{tree} has no #{pattern}" if _1.empty? }
 end
+paths.delete("test/openssl/test_engine.rb") # it defines no test with OpenSSL 3
 
 unless (slice = ENV.fetch("TIME_SLICE", "")).empty?
   time_slice = Float(slice)

@@ -74,9 +74,9 @@ class Comparison
   end
 
   def report
-    { broken: "Fail on both sides", flaky: "Differed, but not when run again", different: "DIFFERENT" }.each do |verdict, title|
-      list(title, @verdicts[verdict].sort_by(&:name))
-    end
+    list("Fail on both sides", @verdicts[:broken].map { "#{_1.name} (#{_1.thread.outcome})" }.sort)
+    list("Differed, but not when run again", @verdicts[:flaky].sort_by(&:name))
+    list("DIFFERENT", @verdicts[:different].sort_by(&:name))
     list("Listed, but the same on both sides", @accepted.keys & (names(:pass) + names(:broken)))
     list("PROBLEMS", @problems)
     fibers = @verdicts.values.flatten(1).filter_map(&:fiber).select { _1.place == "fiber" }

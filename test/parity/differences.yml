@@ -1,5 +1,5 @@
 # The tests that may give another result in a scheduled fiber than in a thread.
-# `fiber` is that result: fail, skip or hang. With `time_slice: false`, an entry
+# `fiber` is that result: pass, fail, skip or hang. With `time_slice: false`, an entry
 # holds only when no slice is set.
 
 - reason: Timeout surrounds an endless computation, which only a time slice lets it interrupt.
@@ -9,3 +9,8 @@
     - TestTimeout#test_nested_timeout
     - TestTimeout#test_nested_timeout_error_identity
     - TestTimeout#test_timeout
+
+- reason: The test is skipped if Thread.list has a second thread, and a fiber is not in that list.
+  fiber: pass
+  tests:
+    - TestIO#test_copy_stream_no_busy_wait

@@ -23,9 +23,9 @@ module Examples
     def before(_) = Side.witness
 
     def exception(state)
-      return Side.record(:fail, state.exception) if MSpec.current&.state
+      return Side.record(:fail, state.exception) if Side.testing?
 
-      Side.run(Side.text("#{MSpec.file}: #{state.description}")) { Side.record(:fail, state.exception) }
+      Side.test(Side.text("#{MSpec.file}: #{state.description}")) { Side.record(:fail, state.exception) }
     end
   end
 end
@@ -41,12 +41,17 @@ end)
 
 # mspec calls this once for each example, around its `before` and `after` blocks.
 def MSpec.repeat
-  Side.run(Examples.waiting.shift) do
+  Side.test(Examples.waiting.shift) do
     skipped = skips.size
     yield
     Side.record(:skip, skips.last.first) if skips.size > skipped
   end
 end
+
+# A whole file runs in one strand, since specs note Thread.current while they load.
+MSpec.singleton_class.prepend(Module.new do
+  def each_file = super { |file| Side.strand { yield file } }
+end)
 
 %i[before exception].each { MSpec.register(_1, Examples) }
 MSpec.register_files(ARGV.map { File.expand_path(_1) })

@@ -9,7 +9,7 @@ Test::Unit::TestCase.singleton_class.prepend(Module.new do
 end)
 
 Test::Unit::TestCase.prepend(Module.new do
-  def run(runner) = Side.run("#{self.class}##{__name__}") { super(runner) } || "E"
+  def run(runner) = Side.strand { Side.test("#{self.class}##{__name__}") { super(runner) } }
 
   def run_test(name)
     Side.witness

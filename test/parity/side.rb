@@ -11,31 +11,39 @@ module Side
   class << self
     def wanted?(name) = !ORDERS[:done].include?(name) && (ORDERS[:only].nil? || ORDERS[:only].include?(name))
 
-    # Runs one test, with its setup and teardown.
-    def run(name, &)
-      @outcome = [:pass]
-      @place = nil
-      note(name:)
-      result, switches = ORDERS[:side] == "fiber" ? in_fiber(&) : Thread.new { [contain(&), 0] }.value
-      result
+    # Runs the block in a new thread or scheduled fiber.
+    def strand(&)
+      ORDERS[:side] == "fiber" ? in_fiber(&) : Thread.new { contain(&) }.value
     rescue Exception => error # rubocop:disable Lint/RescueException -- a signal or an exit that reached the main program
-      record(:escape, error)
-      nil
-    ensure
-      note(name:, outcome: @outcome[0], detail: @outcome[1], place: @place, switches:)
+      abandon(error)
+    end
+
+    # Runs one test, with its setup and teardown.
+    def test(name)
+      @test = { name:, outcome: :pass }
+      note(name:)
+      before = switches
+      yield.tap do
+        note(**@test, switches: switches - before)
+        @test = nil
+      end
     end
 
     # The first problem is the cause of any others.
     def record(outcome, error)
-      @outcome = [outcome, text("#{error.class}: #{error.message[0, 400]} at #{error.backtrace&.first(2)&.join(", ")}")] if @outcome[0] == :pass
+      return unless @test[:outcome] == :pass
+
+      @test.update(outcome:, detail: text("#{error.class}: #{error.message[0, 400]} at #{error.backtrace&.first(2)&.join(", ")}"))
     end
+
+    def testing? = !@test.nil?
 
     # Called just before the test's body, from the framework's own code.
     def witness
       scheduler = Fiber.current_scheduler
-      @place = if scheduler.nil? then Thread.current == Thread.main ? :main : :thread
-               elsif scheduler.instance_of?(Fiber::BuiltinScheduler) && scheduler.waits.any? { _1[:fiber] == Fiber.current } then :fiber
-               end
+      scheduled = scheduler && scheduler.equal?(@scheduler) && scheduler.waits.any? { _1[:fiber] == Fiber.current }
+      threaded = Fiber.scheduler.nil? && Thread.current != Thread.main
+      @test[:place] = (:fiber if scheduled) || (:thread if threaded)
     end
 
     def text(string) = string.b.force_encoding(Encoding::UTF_8).scrub
@@ -43,31 +51,34 @@ module Side
 
     private
 
+    def switches = @scheduler ? @scheduler.stats[:switches] : 0
+
     def in_fiber(&)
-      scheduler = Fiber.set_scheduler(:builtin)
-      scheduler.time_slice = ORDERS[:time_slice] if ORDERS[:time_slice]
-      fiber = Fiber.schedule do
-        before = scheduler.stats[:switches]
-        [contain(&), scheduler.stats[:switches] - before]
-      end
-      fiber.value
-    ensure
-      fiber&.kill
-      Fiber.set_scheduler(nil)
+      @scheduler = Fiber.set_scheduler(:builtin)
+      @scheduler.time_slice = ORDERS[:time_slice] if ORDERS[:time_slice]
+      Fiber.schedule { contain(&) }.value.tap { Fiber.set_scheduler(@scheduler = nil) }
     end
 
     def contain
       yield
     rescue Exception => error # rubocop:disable Lint/RescueException -- the frameworks let signals and exits through
-      raise unless Process.pid == PID
+      abandon(error)
+    end
 
-      record(:error, error)
-      nil
+    # The test had no teardown, so those after it need a new process.
+    def abandon(error)
+      raise error unless Process.pid == PID && testing?
+
+      Fiber.blocking do
+        record(:fail, error)
+        note(**@test, abandoned: true)
+        exit! false
+      end
     end
 
     # No descriptor is kept, since tests count and close them.
     def note(**entry)
-      File.binwrite(ORDERS[:journal], "#{JSON.generate(entry)}\n", mode: "ab") if Process.pid == PID
+      Fiber.blocking { File.binwrite(ORDERS[:journal], "#{JSON.generate(entry)}\n", mode: "ab") } if Process.pid == PID
     end
   end
 end

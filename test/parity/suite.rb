@@ -11,7 +11,8 @@ class Suite
 
   # The name of a hang or a crash outside any test.
   WHOLE = "(outside its tests)"
-  LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"].freeze
+  # The inner namespace gives up being root, for whom the tests would expect other users to exist.
+  LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec unshare --map-user=1000 --map-group=1000 "$@"', "-"].freeze
 
   attr_reader :path
 
@@ -30,9 +31,10 @@ class Suite
     File.write(log = "#{@log}.#{side}#{".rerun" if only}.log", "")
     loop do
       entries, ending = attempt({ side:, only:, done: results.keys, time_slice: @time_slice }, log, hanging)
-      entries.each { results[_1[:name]] = Result.new(**_1.except(:name)) if _1[:outcome] }
+      entries.each { results[_1[:name]] = Result.new(**_1.except(:name, :abandoned)) if _1[:outcome] }
       last = entries.last || {}
       return results if last[:finished] && ending.outcome == "exit"
+      next if last[:abandoned]
 
       ending.outcome = "crash" if ending.outcome == "exit"
       return results.merge("#{path} #{WHOLE}" => ending) if last[:outcome] || !last[:name]
@@ -72,7 +74,7 @@ class Suite
     File.symlink("#{@tree}/.ext/#{RbConfig::CONFIG["arch"]}/-test-", "#{directory}/lib/-test-")
     ENV.select { |name, _| name.match?(/\A(PATH|HOME|USER|ASAN_OPTIONS|RUBY_\w+)\z/) }.merge(
       "PARITY_ORDERS" => "#{directory}/orders", "RUBYLIB" => "#{directory}/lib", "TMPDIR" => "#{directory}/t",
-      "SPEC_TEMP_DIR" => "#{directory}/t/spec", "RUBY" => RbConfig.ruby, "RUBY_EXE" => RbConfig.ruby, "LANG" => "C.UTF-8"
+      "SPEC_TEMP_DIR" => "#{directory}/t/spec", "RUBY" => RbConfig.ruby, "RUBY_EXE" => RbConfig.ruby, "RUBY_FLAGS" => "", "LANG" => "C.UTF-8"
     )
   end
 

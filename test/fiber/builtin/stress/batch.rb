@@ -121,11 +121,19 @@ class Stress
         rounds.times do
           errands = Array.new(width) { pick(@errands) }
           @phase = "the calm, at #{errands.map(&:name).join(", ")}"
-          errands.map { |errand| Fiber.schedule { perform(errand) } }.each(&:join)
+          fibers = errands.map { |errand| Fiber.schedule { perform(errand) } }
+          dawdle
+          fibers.each(&:join)
         end
       end
       left -= rounds * width
     end
+  end
+
+  # Varies when the loop goes to sleep, so that wake-ups arrive at each step on its way there.
+  def dawdle
+    due = now + @random.rand(pick([5e-6, 20e-6, 100e-6]))
+    nil while now < due
   end
 
   # The loop sleeps in other ways when there is a second thread, or a descriptor to watch.

@@ -8,7 +8,7 @@ require "zlib"
 class Stress
   errands fsync: 200, compress: 3, resolve: 10, lock_file: 10, run_command: 1, fork_child: 1
 
-  # In memory, an fsync ends just as the loop goes to sleep.
+  # In memory, an fsync is brief enough to race the loop's going to sleep.
   setup { @file = Tempfile.new("stress", File.writable?("/dev/shm") ? "/dev/shm" : nil) }
 
   private
