@@ -24,8 +24,8 @@ Test::Unit::Runner.prepend(Module.new do
   end
 end)
 
-# The too_long_path tests start a pipeline that only RLIMIT_NPROC bounds. Root is exempt
-# from that, even in a user namespace, so they would use up the machine's process ids.
-ARGV.unshift("--test-order=sorted", "--excludes-dir=test/.excludes", "--name=!/memory_leak|spawn_too_long_path/", "--verbose", "--")
+# test_aspawn_too_long_path starts a pipeline that only RLIMIT_NPROC bounds. Root is exempt
+# from that, even in a user namespace, so it would use up the machine's process ids.
+ARGV.unshift("--test-order=sorted", "--excludes-dir=test/.excludes", "--name=!/memory_leak|aspawn_too_long_path/", "--verbose", "--")
 Test::Unit::AutoRunner.run(true, "test")
 Side.finish

@@ -15,6 +15,8 @@ class Stress
   Operation = Struct.new(:name, :file, :weight, :kind)
 
   WORKERS = 40
+  CREW = 16 # enough for three errands with three partners each, and the bystanders
+  SETTLING = 0.25
   INTERRUPTS = [Cancelled, Timeout::Error, Timeout::ExitException].freeze # the last was deferred past its block
   @operations = []
   @hooks = { setup: [], audit: [] }
@@ -22,9 +24,9 @@ class Stress
   class << self
     attr_reader :hooks
 
-    # An errand ends by itself, a contest may need its Timeout, and an attack interrupts
-    # a worker. Each is a method, given here with its share of the mix.
-    %i[errand contest attack].each do |kind|
+    # An errand ends by itself; so does an outing, which starts fibers. A contest may need its
+    # Timeout, and an attack interrupts a worker. Each is a method, given with its share of the mix.
+    %i[errand outing contest attack].each do |kind|
       define_method(:"#{kind}s") do |**weights|
         file = File.basename(caller_locations(1, 1).first.path, ".rb")
         weights.each { |name, weight| @operations << Operation.new(name.to_s, file, weight, kind) }
@@ -54,7 +56,7 @@ class Stress
     @watchdog = watchdog
     @random = Random.new(seed)
     @mix = mix.flat_map { [_1] * _1.weight }
-    @errands = @mix.select { _1.kind == :errand }
+    @errands = @mix.select { %i[errand outing].include?(_1.kind) }
     @harmless = @mix.reject { _1.kind == :attack || _1.name == "nest" }
     @books = %i[begun ended sent received written read].to_h { [_1, []] }
     @helpers = []
@@ -70,6 +72,7 @@ class Stress
 
   def run_batch(size)
     calm_size = @errands.empty? ? 0 : size / 4
+    @tasks = Thread::Queue.new
     conduct do
       calm(calm_size)
       storm(size - calm_size)
@@ -112,21 +115,28 @@ class Stress
     @books.each_value(&:clear)
   end
 
-  # Only a round's last wake-up has nothing after it, so rounds are short.
-  def calm(left)
-    while left.positive?
-      width = pick([1, 1, 2, 3])
-      rounds = left.ceildiv(width).clamp(..50)
-      with_bystanders do
-        rounds.times do
-          errands = Array.new(width) { pick(@errands) }
-          @phase = "the calm, at #{errands.map(&:name).join(", ")}"
-          fibers = errands.map { |errand| Fiber.schedule { perform(errand) } }
-          dawdle
-          fibers.each(&:join)
-        end
-      end
-      left -= rounds * width
+  # After a fiber has ended, the loop wakes by itself to give stacks back. So the calm
+  # has a standing crew, waits for that to pass, and leaves the outings until last.
+  def calm(size)
+    crew = Array.new(CREW) { Fiber.schedule { help(@tasks) } }
+    sleep SETTLING
+    [@errands.reject { _1.kind == :outing }, @errands].each do |errands|
+      left = errands.empty? ? 0 : size / 2
+      left -= with_bystanders { rounds(errands, left) } while left.positive?
+    end
+    @tasks.close
+    crew.each(&:join)
+  end
+
+  def in_crew(&block) = Thread::Queue.new.tap { @tasks << [block, _1] }
+
+  # Only a round's last wake-up has nothing after it, so rounds are short. Returns how many errands ran.
+  def rounds(errands, limit)
+    width = pick([1, 1, 2, 3])
+    width * limit.ceildiv(width).clamp(..50).times do
+      chosen = Array.new(width) { pick(errands) }
+      @phase = "the calm, at #{chosen.map(&:name).join(", ")}"
+      (chosen.map { |errand| in_crew { perform(errand) } } << in_crew { dawdle }).each(&:pop)
     end
   end
 
@@ -140,11 +150,12 @@ class Stress
   def with_bystanders
     IO.pipe do |reader, writer|
       hire_helpers if toss
-      watcher = Fiber.schedule { reader.read(1) } if toss
-      yield
-      writer.write(".")
-      watcher&.join
-      dismiss_helpers
+      watcher = in_crew { reader.read(1) } if toss
+      yield.tap do
+        writer.write(".")
+        watcher&.pop
+        dismiss_helpers
+      end
     end
   end
 
@@ -205,6 +216,7 @@ class Stress
   # The same, in a fiber or on a thread.
   def elsewhere(&block)
     return on_thread(&block) if toss
+    return in_crew(&block) unless @tasks.closed?
 
     Thread::Queue.new.tap { |answer| Fiber.schedule { answer << exposed { block.call } } }
   end

@@ -4,7 +4,8 @@ require "io/nonblock"
 require "socket"
 
 class Stress
-  errands transfer: 20, pass_on_a_byte: 20, write_whole: 1, close_a_pipe: 100
+  errands transfer: 20, write_whole: 1, close_a_pipe: 100
+  outings pass_on_a_byte: 20
   contests send_bytes: 200, receive_bytes: 200, watch: 100, read_a_doomed_pipe: 100
 
   setup do

@@ -2,7 +2,8 @@
 
 # A scheduled fiber's own Thread, from its fiber, from another and from another thread.
 class Stress
-  errands own_thread: 50, raise_in_thread: 20, kill_thread: 20, wake_thread: 20
+  errands own_thread: 50
+  outings raise_in_thread: 20, kill_thread: 20, wake_thread: 20
 
   private
 

@@ -3,7 +3,8 @@
 require "monitor"
 
 class Stress
-  errands nap: 100, lock: 100, signal: 100, enumerate: 100, defer: 100, compute: 20, hand_over: 50, pass_on_a_lock: 20, signal_self: 1
+  errands nap: 100, lock: 100, signal: 100, enumerate: 100, defer: 100, compute: 20, hand_over: 50, signal_self: 1
+  outings pass_on_a_lock: 20
   contests push: 100, pop: 100, await: 100, nest: 100
   attacks cancel: 100
 
