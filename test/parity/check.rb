@@ -5,7 +5,7 @@ require "yaml"
 require_relative "comparison"
 
 QUICK = %w[
-  test/ruby/test_io.rb test/ruby/test_io_{buffer,timeout}.rb test/ruby/test_{pipe,readpartial,sleep,thread_cv}.rb
+  test/ruby/test_{process,thread,io,io_buffer,io_timeout,pipe,readpartial,signal,sleep,thread_cv}.rb
   test/socket/test_{basicsocket,nonblock,tcp,udp,unix}.rb test/openssl/test_pair.rb test/io/{nonblock,wait}/test_*.rb
   test/monitor/test_*.rb test/test_timeout.rb test/zlib/test_*.rb
   spec/ruby/core/{conditionvariable,io,mutex,queue,sizedqueue,thread} spec/ruby/library/{socket,timeout}

@@ -45,7 +45,8 @@ class Comparison
     started = Time.now
     first = pairs(suite)
     suspects = first.values.reject { _1.same? || accepted?(_1) }.map(&:name)
-    second = suspects.empty? ? {} : pairs(suite, only: suspects.any? { _1.end_with?(Suite::WHOLE) } ? nil : suspects)
+    only = suspects if suspects.none? { _1.end_with?(Suite::WHOLE) }
+    second = suspects.empty? ? {} : pairs(suite, only:)
     @lock.synchronize do
       first.each_value { @verdicts[verdict(_1, second[_1.name])] << _1 }
       audit(suite, first.values)
@@ -59,7 +60,8 @@ class Comparison
     return :different if pair.fiber&.outcome == "crash"
     return :accepted if accepted?(pair)
 
-    (rerun ? rerun.same? && rerun.fiber.outcome != "crash" : pair.name.end_with?(Suite::WHOLE)) ? :flaky : :different
+    agreed = rerun ? rerun.same? && rerun.fiber.outcome != "crash" : pair.name.end_with?(Suite::WHOLE)
+    agreed ? :flaky : :different
   end
 
   # Two sides that ran nothing, or ran in the same place, would agree as well.
@@ -86,6 +88,6 @@ class Comparison
   end
 
   def list(title, items)
-    @out.puts "", "#{title}:", items.map { "  #{_1}" } unless items.empty?
+    @out.puts "", "#{title}:", (items.map { "  #{_1}" }) unless items.empty?
   end
 end

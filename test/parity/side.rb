@@ -13,7 +13,10 @@ module Side
 
     # Runs the block in a new thread or scheduled fiber.
     def strand(&)
-      ORDERS[:side] == "fiber" ? in_fiber(&) : Thread.new { contain(&) }.value
+      result = ORDERS[:side] == "fiber" ? in_fiber(&) : Thread.new { contain(&) }.value
+      raise "the test's #{ORDERS[:side]} was killed" if @testing
+
+      result
     rescue Exception => error # rubocop:disable Lint/RescueException -- a signal or an exit that reached the main program
       abandon(error)
     end
@@ -21,11 +24,12 @@ module Side
     # Runs one test, with its setup and teardown.
     def test(name)
       @test = { name:, outcome: :pass }
+      @testing = true
       note(name:)
       before = switches
       yield.tap do
         note(**@test, switches: switches - before)
-        @test = nil
+        @testing = false
       end
     end
 
@@ -36,12 +40,12 @@ module Side
       @test.update(outcome:, detail: text("#{error.class}: #{error.message[0, 400]} at #{error.backtrace&.first(2)&.join(", ")}"))
     end
 
-    def testing? = !@test.nil?
+    def testing? = @testing
 
     # Called just before the test's body, from the framework's own code.
     def witness
       scheduler = Fiber.current_scheduler
-      scheduled = scheduler && scheduler.equal?(@scheduler) && scheduler.waits.any? { _1[:fiber] == Fiber.current }
+      scheduled = scheduler&.equal?(@scheduler) && scheduler.waits.any? { _1[:fiber] == Fiber.current }
       threaded = Fiber.scheduler.nil? && Thread.current != Thread.main
       @test[:place] = (:fiber if scheduled) || (:thread if threaded)
     end
@@ -65,11 +69,11 @@ module Side
       abandon(error)
     end
 
-    # The test had no teardown, so those after it need a new process.
+    # Blames the latest test. It may have had no teardown, so those after it need a new process.
     def abandon(error)
-      raise error unless Process.pid == PID && testing?
+      raise error unless Process.pid == PID && @test
 
-      Fiber.blocking do
+      Thread.handle_interrupt(Object => :never) do
         record(:fail, error)
         note(**@test, abandoned: true)
         exit! false

@@ -34,12 +34,11 @@ class Suite
       entries.each { results[_1[:name]] = Result.new(**_1.except(:name, :abandoned)) if _1[:outcome] }
       last = entries.last || {}
       return results if last[:finished] && ending.outcome == "exit"
-      next if last[:abandoned]
+      next if entries.any? { _1[:abandoned] }
 
       ending.outcome = "crash" if ending.outcome == "exit"
-      return results.merge("#{path} #{WHOLE}" => ending) if last[:outcome] || !last[:name]
-
-      results[last[:name]] = ending
+      results[last[:name] && !last[:outcome] ? last[:name] : "#{path} #{WHOLE}"] = ending
+      return results if entries.none? { _1[:name] }
     end
   end
 

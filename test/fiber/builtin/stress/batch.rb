@@ -142,7 +142,7 @@ class Stress
 
   # Varies when the loop goes to sleep, so that wake-ups arrive at each step on its way there.
   def dawdle
-    due = now + @random.rand(pick([5e-6, 20e-6, 100e-6]))
+    due = now + @random.rand(pick([5e-6, 2e-5, 1e-4]))
     nil while now < due
   end
 
