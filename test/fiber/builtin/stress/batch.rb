@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require "timeout"
+require_relative "cores"
 
 # A batch has two parts. In the storm, many fibers run operations under short
 # Timeouts and cancel each other. That would hide a lost wake-up, so in the calm a
@@ -74,7 +75,7 @@ class Stress
     calm_size = @errands.empty? ? 0 : size / 4
     @tasks = Thread::Queue.new
     conduct do
-      calm(calm_size)
+      Cores.apart { calm(calm_size) }
       storm(size - calm_size)
     end
     @scheduler.run
