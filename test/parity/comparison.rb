@@ -88,6 +88,6 @@ class Comparison
   end
 
   def list(title, items)
-    @out.puts "", "#{title}:", (items.map { "  #{_1}" }) unless items.empty?
+    @out.puts ["", "#{title}:", *items.map { "  #{_1}" }] unless items.empty?
   end
 end

@@ -45,7 +45,7 @@ module Side
     # Called just before the test's body, from the framework's own code.
     def witness
       scheduler = Fiber.current_scheduler
-      scheduled = scheduler&.equal?(@scheduler) && scheduler.waits.any? { _1[:fiber] == Fiber.current }
+      scheduled = @scheduler && scheduler == @scheduler && scheduler.waits.any? { _1[:fiber] == Fiber.current }
       threaded = Fiber.scheduler.nil? && Thread.current != Thread.main
       @test[:place] = (:fiber if scheduled) || (:thread if threaded)
     end
