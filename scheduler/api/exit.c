@@ -20,7 +20,9 @@ exit_await_ensure(struct scheduler *s)
     api->ensure_overdue = true;
     if (api->exit_stage == EXIT_BEFORE_HANDLERS) return false;
 
+    /* Ruby would not notice a deadlock that begins when the last of them ends. */
     rb_thread_task_kill_others(s->thread);
+    while (!rb_thread_alone() && !scheduler_drain_until(s, deadline_after(PROBE_INTERVAL))) continue;
     return true;
 }
 

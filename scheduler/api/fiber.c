@@ -3,8 +3,9 @@
 static VALUE
 task_start(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
 {
-    /* Each new fiber has a turn of its own, so a stream of them must pause too. */
-    if (s->current != &s->main) wait_checkpoint(s);
+    /* Each new fiber has a turn of its own, so a stream of them must pause too.
+     * The main program may first set up all its fibers in peace. */
+    if ((s->current != &s->main || s->main.has_waited) && rb_builtin_scheduler_current_p() && wait_turn_over_p(s)) wait_end_turn(s);
     if (!phase_admits_tasks_p(s)) rb_raise(eFiberError, "scheduler is closing");
 
     /* As a new thread does, it starts with its creator's masks. */

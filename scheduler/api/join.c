@@ -96,7 +96,7 @@ join_any(struct join *join)
     bool local = true;
 
     if (winner) {
-        rb_fiber_scheduler_checkpoint();
+        if (current_scheduler() && wait_turn_over_p(current_scheduler())) wait_end_turn(current_scheduler());
         return winner;
     }
 

@@ -65,6 +65,7 @@ announcement_end(VALUE argument)
 {
     const struct announcement *call = (struct announcement *)argument;
 
+    VM_PINS(GET_EC())--;
     call->task->announced = call->outer;
     call->task->strays_seen = call->outer_seen;
     return Qnil;
@@ -84,6 +85,7 @@ sync_announce(struct scheduler *s, VALUE blocker, enum hook hook, int argc, cons
     task->announced = blocker;
     task->strays_seen = task->strays;
     task->timed_out = false;
+    VM_PINS(GET_EC())++; /* core's wait queue points into it */
     rb_ensure(announcement_call, (VALUE)&call, announcement_end, (VALUE)&call);
     RB_GC_GUARD(scheduler);
     return true;

@@ -213,7 +213,7 @@ wait_turn_over_p(struct scheduler *s)
     struct task *task = s->current;
     unsigned char calls = ++task->calls_without_wait;
 
-    if (LIKELY(calls % CALLS_PER_LOOK) || scheduler_blocking_p(s)) return false;
+    if (LIKELY(calls % CALLS_PER_LOOK)) return false;
 
     if (calls == CALLS_PER_LOOK) {
         task->turn_end = deadline_after(task->has_waited ? TURN : FIRST_TURN);
@@ -230,15 +230,12 @@ wait_turn_over_p(struct scheduler *s)
 static inline bool
 wait_due_p(struct scheduler *s)
 {
-    return RARRAY_LEN(VM_INTERRUPTS(s->thread)) > 0 || wait_turn_over_p(s);
+    return RARRAY_LEN(VM_INTERRUPTS(s->thread)) > 0 || (!scheduler_blocking_p(s) && wait_turn_over_p(s));
 }
 
-/* Returns whether other tasks ran. */
-static inline bool
-wait_checkpoint(struct scheduler *s)
+static void
+wait_end_turn(struct scheduler *s)
 {
-    if (LIKELY(!wait_turn_over_p(s))) return false;
-
     struct task_wait wait = wait_new(s, WAIT_YIELD, Qnil, 0);
 
     /* core/timeout.c */
@@ -248,5 +245,14 @@ wait_checkpoint(struct scheduler *s)
     wait.spares_timeouts = timeout && timeout->deadline > wait.task->turn_end - (wait.task->has_waited ? TURN : FIRST_TURN);
 
     wait_park(s, &wait);
+}
+
+/* Returns whether other tasks ran. */
+static inline bool
+wait_checkpoint(struct scheduler *s)
+{
+    if (LIKELY(scheduler_blocking_p(s) || !wait_turn_over_p(s))) return false;
+
+    wait_end_turn(s);
     return true;
 }

@@ -10,6 +10,7 @@ struct buffer_transfer {
     int direction;
     const rb_off_t *from;
     size_t length;
+    VALUE copied; /* the buffer, if `bytes` is a copy */
     char *bytes;
     size_t size, moved;
 };
@@ -42,7 +43,7 @@ buffer_move(VALUE argument)
     while (transfer->moved < transfer->size) {
         rb_off_t position = transfer->from ? *transfer->from + (rb_off_t)transfer->moved : 0;
         ssize_t result = transfer_bytes(transfer->io, transfer->direction, transfer->bytes + transfer->moved, transfer->size - transfer->moved,
-                                        transfer->from ? &position : NULL, flags);
+                                        transfer->from ? &position : NULL, flags, transfer->copied);
 
         if (result < 0) return rb_fiber_scheduler_io_result(result, errno);
         transfer->moved += result;
@@ -67,6 +68,7 @@ buffer_move_by_copy(struct buffer_transfer *transfer, VALUE buffer, size_t offse
 
     if (transfer->direction == POLLOUT && transfer->size) memcpy(copy, buffer_bytes(buffer, POLLOUT, transfer->size, offset, &size), transfer->size);
     transfer->bytes = copy;
+    transfer->copied = buffer;
 
     VALUE result = buffer_move((VALUE)transfer);
     if (transfer->direction == POLLIN && transfer->moved) memcpy(buffer_bytes(buffer, POLLIN, transfer->moved, offset, &size), copy, transfer->moved);

@@ -19,6 +19,7 @@ struct transfer {
     int count;
     const rb_off_t *from;
     int flags;
+    VALUE buffer; /* an IO::Buffer that must still be valid at each try, or false */
 };
 
 static size_t
@@ -251,6 +252,7 @@ transfer_attempt(struct operation *op)
 {
     struct transfer *transfer = op->argument;
 
+    if (UNLIKELY(transfer->buffer)) rb_io_buffer_get_bytes_for_reading(transfer->buffer, &(const void *){0}, &(size_t){0});
     if (UNLIKELY(op->descriptor->unreported_error) && op->direction == POLLOUT) {
         errno = op->descriptor->unreported_error;
         op->descriptor->unreported_error = 0;
@@ -263,7 +265,7 @@ transfer_attempt(struct operation *op)
 }
 
 static inline ssize_t
-transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int count, const rb_off_t *from, int flags)
+transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int count, const rb_off_t *from, int flags, VALUE buffer)
 {
     struct transfer transfer = {
         .op = {
@@ -282,6 +284,7 @@ transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int coun
         .count = count,
         .from = from,
         .flags = flags,
+        .buffer = buffer,
     };
 
     if (from && *from < 0) { /* preadv2 would take -1 for "no position" */
@@ -300,12 +303,12 @@ transfer_goes_on_p(const struct rb_io *io, int direction, int flags)
 }
 
 static inline ssize_t
-transfer_bytes(struct rb_io *io, int direction, void *base, size_t size, const rb_off_t *from, int flags)
+transfer_bytes(struct rb_io *io, int direction, void *base, size_t size, const rb_off_t *from, int flags, VALUE buffer)
 {
     for (size_t total = 0;;) {
         struct iovec rest = {.iov_base = (char *)base + total, .iov_len = size - total};
         rb_off_t position = from ? *from + (rb_off_t)total : 0;
-        ssize_t result = transfer_some(io, direction, &rest, 1, from ? &position : NULL, flags);
+        ssize_t result = transfer_some(io, direction, &rest, 1, from ? &position : NULL, flags, buffer);
 
         /* The count must be returned, and a socket would not tell the error twice. */
         if (result < 0 && total && direction == POLLOUT && io->scheduling.file_kind == FILE_SOCKET && current_scheduler()) {
@@ -320,17 +323,17 @@ transfer_bytes(struct rb_io *io, int direction, void *base, size_t size, const r
 ssize_t
 rb_builtin_scheduler_read(struct rb_io *io, void *base, size_t size, const rb_off_t *from, int flags)
 {
-    return transfer_bytes(io, POLLIN, base, size, from, flags);
+    return transfer_bytes(io, POLLIN, base, size, from, flags, Qfalse);
 }
 
 ssize_t
 rb_builtin_scheduler_write(struct rb_io *io, const void *base, size_t size, const rb_off_t *from, int flags)
 {
-    return transfer_bytes(io, POLLOUT, (void *)base, size, from, flags);
+    return transfer_bytes(io, POLLOUT, (void *)base, size, from, flags, Qfalse);
 }
 
 ssize_t
 rb_builtin_scheduler_writev(struct rb_io *io, const struct iovec *iov, int count)
 {
-    return transfer_some(io, POLLOUT, iov, count, NULL, 0);
+    return transfer_some(io, POLLOUT, iov, count, NULL, 0, Qfalse);
 }

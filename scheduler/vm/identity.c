@@ -30,6 +30,8 @@ rb_thread_task_identity_new(rb_thread_t *th, rb_execution_context_t *base)
     };
     ccan_list_head_init(&identity->interrupt_exec_tasks);
     rb_native_mutex_initialize(&identity->interrupt_lock);
+    identity->specific_storage = ZALLOC_N(void *, RB_INTERNAL_THREAD_SPECIFIC_KEY_MAX);
+    RB_GC_GUARD(self);
     return identity;
 }
 

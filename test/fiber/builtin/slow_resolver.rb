@@ -108,7 +108,7 @@ Fiber.schedule do
   end
   puts "shared: #{rounds.uniq}"
 
-  lookups = Array.new(200) { Fiber.schedule { Addrinfo.ip(name) } }
+  lookups = Array.new(200) { |index| Fiber.schedule { Addrinfo.ip("busy#{index}.test") } }
   puts "other work: #{dns.asked? && Zlib.deflate("x" * 1_000_000) && lookups.all?(&:alive?)}"
   lookups.each(&:kill)
 

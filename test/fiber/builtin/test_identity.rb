@@ -18,6 +18,9 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   end
 
   # Yields a thread that waits in `parked`, and ends it afterwards.
+  # An override of a hook adds frames of its own.
+  def assert_frames(expected, &) = assert_equal([expected] * 2, [in_thread(&), scheduled(&)])
+
   def with_parked(&)
     gate = Thread::Queue.new
     thread = launch { parked(gate) }
@@ -179,7 +182,7 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   end
 
   def test_backtrace
-    assert_like_threads([%w[pop parked], %w[pop parked], %w[parked], true, nil, nil]) do
+    assert_frames([%w[pop parked], %w[pop parked], %w[parked], true, nil, nil]) do
       labels = ->(thread, *range) { thread.backtrace_locations(*range).map(&:base_label) }
       ended = launch { nil }.join
       with_parked do |thread|
@@ -190,7 +193,7 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   end
 
   def test_its_own_backtrace_and_that_of_a_resumed_fiber
-    assert_like_threads([true, %w[pop parked]]) do
+    assert_frames([true, %w[pop parked]]) do
       gate = Thread::Queue.new
       thread = launch { Fiber.new { parked(gate) }.resume }
       [Thread.current.backtrace.drop(2) == caller, thread.backtrace_locations(0, 2).map(&:base_label)].tap { gate.close && thread.join }
@@ -430,7 +433,7 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   end
 
   def test_a_profiler_sees_the_frames_of_the_task
-    assert_like_threads([%w[pop parked], %w[pop parked], "profile", "profile"]) do
+    assert_frames([%w[pop parked], %w[pop parked], "profile", "profile"]) do
       with_parked do |thread|
         [Bug::Scheduler.profile(thread).first(2), elsewhere { Bug::Scheduler.profile(thread).first(2) },
          Bug::Scheduler.profile(Thread.current).first, Bug::Scheduler.profile(nil).first]

@@ -172,14 +172,28 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
     RUBY
   end
 
-  def test_a_broken_backend_is_an_error
+  def test_a_backend_that_was_closed_behind_its_back_is_replaced
     omit "libkqueue has descriptors of its own" if emulated_kqueue?
-    assert_program(<<~RUBY, %w[cleaned], /Errno::EBADF/, status: 1)
+    assert_program(<<~RUBY, %w[served])
+      require "-test-/scheduler"
+      #{OURS}
+      reader, writer = IO.pipe
+      Fiber.schedule { puts reader.gets }
+      Fiber.schedule { sleep(0.01) && writer.puts("served") }
+      ours.each { |fd| Bug::Scheduler.close(fd) }
+      scheduler.run
+    RUBY
+  end
+
+  def test_a_backend_that_cannot_be_replaced_is_an_error
+    omit "libkqueue has descriptors of its own" if emulated_kqueue?
+    assert_program(<<~RUBY, %w[cleaned], /lost its event queue.*Errno::EMFILE/, status: 1)
       require "-test-/scheduler"
       #{OURS}
       reader, _writer = IO.pipe
       Fiber.schedule { begin; reader.read; ensure puts "cleaned"; end }
       ours.each { |fd| Bug::Scheduler.close(fd) }
+      Process.setrlimit(:NOFILE, 3)
       scheduler.run
     RUBY
   end

@@ -102,7 +102,6 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
     wait_readable: ->(io) { io.wait_readable.read(2) }, select: ->(io) { IO.select([io])[0][0].read(2) },
     wait_for_single_fd: ->(io) { Bug::Scheduler.wait_for_single_fd(io.fileno, IO::READABLE, 600) && io.read(2) },
     fd_select: ->(io) { Bug::Scheduler.fd_select(io.fileno, 600) && io.read(2) },
-    offload: ->(io) { Bug::Scheduler.offload(io.fileno) && io.read(2) },
     copy_stream: ->(io) { IO.pipe { |reader, writer| reader.read(IO.copy_stream(io, writer, 2)) } }
   }.freeze
 

@@ -120,20 +120,22 @@ class TestBuiltinSchedulerWorkers < BuiltinSchedulerTest
     omit "libkqueue and the leak checker start threads of their own" if emulated_kqueue? || sanitized?
     with_file do |path|
       File.mkfifo("#{path}.fifo")
-      assert_program(<<~RUBY, %w[1000000 0 8000000 ThreadError ThreadError ThreadError 0])
+      assert_program(<<~RUBY, %w[1000000 0 8000000 ThreadError ThreadError 0 true])
         #{PRELUDE}
-        reader, _writer = IO.pipe
-        spawn("read line; exit", in: reader)
+        reader, writer = IO.pipe
+        spawn("read line; exit 0", in: reader)
         holder, file = Array.new(2) { File.open(#{path.dump}, "w") }
         holder.flock(File::LOCK_EX)
         Bug::Scheduler.fake_thread_limit
         Fiber.schedule do
           p unrelated.call, file.fsync, file.write("x" * 8_000_000)
-          [-> { file.flock(File::LOCK_EX) }, -> { File.open(#{"#{path}.fifo".dump}) }, -> { Process.wait(-1) }].each do |wait|
+          [-> { file.flock(File::LOCK_EX) }, -> { File.open(#{"#{path}.fifo".dump}) }].each do |wait|
             p outcome { Timeout.timeout(5) { wait.call } }
           end
           holder.close
           p file.flock(File::LOCK_EX)
+          Fiber.schedule { sleep(0.01) && writer.close }
+          p Process.wait2(-1).last.success? # it polls
         end
       RUBY
     end
