@@ -14,9 +14,25 @@ class LibraryTest < Minitest::Test
     define_method(:"test_#{name.gsub(/\W+/, "_")}") { on_scheduler { instance_exec(&) } }
   end
 
+  # Defines two tests with one body: #strand starts a thread in the first, and a scheduled fiber in the second.
+  def self.compare(name, &)
+    define_method(:"test_#{name.gsub(/\W+/, "_")}_in_threads") { on_threads { instance_exec(&) } }
+    test("#{name} in fibers", &)
+  end
+
   private
 
   attr_reader :scheduler
+
+  def on_threads(&)
+    thread = Thread.new do
+      Thread.current.report_on_exception = false
+      with_cleanup(&)
+    end
+    flunk "Still running after #{TIME_LIMIT} s, at #{thread.backtrace&.join("\n")}" unless thread.join(TIME_LIMIT)
+  ensure
+    thread.kill
+  end
 
   def on_scheduler(&)
     thread = Thread.new do
@@ -44,6 +60,14 @@ class LibraryTest < Minitest::Test
   end
 
   def fibers(count) = Array.new(count) { |index| Fiber.schedule { yield index } }
+  def strand(&) = scheduler ? Fiber.schedule(&) : Thread.new(&)
+  def strands(count) = Array.new(count) { |index| strand { yield index } }
+
+  # Returns a lambda that waits until it has been called `count` times.
+  def meeting(count)
+    arrived, everyone = Array.new(2) { Thread::Queue.new }
+    -> { (arrived << true).size == count ? everyone.close : everyone.pop }
+  end
 
   def wait_until
     sleep 0.01 until yield

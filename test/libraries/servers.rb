@@ -5,15 +5,14 @@ require "fileutils"
 require "securerandom"
 require "socket"
 require "tmpdir"
-require_relative "helper"
 
-# A server on loopback, in a temporary folder, that starts on first use and ends with the test run.
+# A server on loopback, in a temporary folder, that starts on first use and ends with this process.
 class Server
   HOST = "127.0.0.1"
 
   def self.instance
     @instance ||= new.tap do |server|
-      Minitest.after_run { server.remove }
+      at_exit { server.remove }
       server.prepare
     end
     @instance.start
@@ -23,8 +22,7 @@ class Server
     @directory = Dir.mktmpdir("test-libraries")
     @port = TCPServer.open(HOST, 0) { |socket| socket.local_address.ip_port }
     @password = SecureRandom.hex
-    # PostgreSQL refuses to run as root.
-    @user = Process.euid.zero? ? Etc.getpwnam("nobody").to_h.slice(:uid, :gid) : {}
+    @user = user
     File.chown(@user[:uid], @user[:gid], @directory)
   end
 
@@ -55,9 +53,12 @@ class Server
 
   private
 
+  # PostgreSQL refuses to run as root.
+  def user = Process.euid.zero? ? Etc.getpwnam("nobody").to_h.slice(:uid, :gid) : {}
+  def environment = { "LC_ALL" => "C" }
   def log = File.join(@directory, "log")
 
-  def launch(*command) = spawn({ "LC_ALL" => "C" }, *command, chdir: @directory, in: File::NULL, %i[out err] => [log, "a"], **@user)
+  def launch(*command) = spawn(environment, *command, chdir: @directory, in: File::NULL, %i[out err] => [log, "a"], **@user)
 
   def write(name, text)
     File.write(File.join(@directory, name), text)
@@ -67,6 +68,7 @@ end
 
 class PostgresServer < Server
   def options = { host: HOST, port: @port, user: "test", password: @password, dbname: "postgres" }
+  def url = "postgresql://test:#{@password}@#{HOST}:#{@port}/postgres"
 
   def prepare
     write("password", @password)
@@ -110,28 +112,5 @@ class RedisServer < Server
     false
   ensure
     client&.close
-  end
-end
-
-class PostgresTest < LibraryTest
-  def setup = @server = PostgresServer.instance
-
-  private
-
-  attr_reader :server
-
-  def connect = release(PG.connect(server.options))
-
-  # Returns a connection that holds a new lock, for which queries made of #blocked wait.
-  def lock
-    @key = SecureRandom.random_number(2**31)
-    connect.tap { |holder| holder.exec("SELECT pg_advisory_lock(#{@key})") }
-  end
-
-  def unlock(holder) = holder.exec("SELECT pg_advisory_unlock(#{@key})")
-  def blocked(value) = "SELECT #{Integer(value)} AS value FROM pg_advisory_xact_lock_shared(#{@key})"
-
-  def wait_for_blocked(holder, count)
-    wait_until { holder.exec("SELECT FROM pg_locks WHERE objid = #{@key} AND NOT granted").ntuples == count }
   end
 end

@@ -1,12 +1,9 @@
 # frozen_string_literal: true
 
 require "net/http"
-require "openssl"
-require "rbconfig"
-require "tempfile"
-require_relative "helper"
+require_relative "https_helper"
 
-class TestNetHTTP < LibraryTest
+class TestNetHTTP < HTTPSTest
   test "TLS requests overlap, each client on one kept-alive connection" do
     start_server
     clients = fibers(20) { |index| client.start { |http| ["/#{index}", "/meet/20", "/again"].map { |path| http.get(path).body.split } } }
@@ -55,34 +52,9 @@ class TestNetHTTP < LibraryTest
 
   private
 
-  def start_server(port = 0)
-    @server = release(IO.popen([RbConfig.ruby, File.join(__dir__, "tls_server.rb"), port.to_s, pem_file], "r+"))
-    @port = Integer(@server.gets)
-  end
-
   def client(port = @port, **settings)
     Net::HTTP.new("127.0.0.1", port, nil).tap do |http|
       { use_ssl: true, ca_file: pem_file, max_retries: 0, keep_alive_timeout: TIME_LIMIT, **settings }.each { |name, value| http.send(:"#{name}=", value) }
-    end
-  end
-
-  def pem_file
-    @pem_file ||= release(Tempfile.new, :close!).then do |file|
-      key = OpenSSL::PKey::EC.generate("prime256v1")
-      File.write(file.path, certificate(key).to_pem + key.to_pem)
-      file.path
-    end
-  end
-
-  def certificate(key)
-    OpenSSL::X509::Certificate.new.tap do |certificate|
-      certificate.version = 2
-      certificate.subject = certificate.issuer = OpenSSL::X509::Name.parse("/CN=test")
-      certificate.public_key = key
-      certificate.not_before = Time.now - 60
-      certificate.not_after = Time.now + 3600
-      certificate.add_extension(OpenSSL::X509::ExtensionFactory.new.create_extension("subjectAltName", "IP:127.0.0.1"))
-      certificate.sign(key, "SHA256")
     end
   end
 end

@@ -1,7 +1,6 @@
 # frozen_string_literal: true
 
-require "pg"
-require_relative "servers"
+require_relative "postgres_helper"
 
 class TestPG < PostgresTest
   test "queries overlap" do

@@ -2,6 +2,7 @@
 
 require "connection_pool"
 require "redis-client"
+require_relative "helper"
 require_relative "servers"
 
 class TestRedis < LibraryTest

@@ -1,28 +1,26 @@
 # frozen_string_literal: true
 
-require "pg"
 require "sequel"
-require_relative "servers"
-
-Sequel.extension :fiber_concurrency
+require_relative "postgres_helper"
 
 class TestSequel < PostgresTest
-  test "ten fibers share three connections" do
+  compare "ten strands share three connections" do
     db = database(max_connections: 3)
     holder = lock
-    queries = fibers(10) { |index| db[blocked(index)].single_value }
+    queries = strands(10) { |index| db[blocked(index)].single_value }
     wait_for_blocked(holder, 3)
-    assert_waiting({ io: 3, queue: 7 }, queries)
+    wait_until { db.pool.num_waiting == 7 }
+    assert_waiting({ io: 3, queue: 7 }, queries) if scheduler
     unlock(holder)
     assert_equal [*0...10], queries.map(&:value)
     assert_equal 3, db.pool.size
   end
 
-  test "each fiber has its own transaction" do
+  compare "each strand has its own transaction" do
     db = database(max_connections: 2)
     db.create_table!(:notes) { String :text }
     inserted, finish = Array.new(2) { Thread::Queue.new }
-    writer = Fiber.schedule { db.transaction { (inserted << db[:notes].insert(text: "draft")) && finish.pop } }
+    writer = strand { db.transaction { (inserted << db[:notes].insert(text: "draft")) && finish.pop } }
     inserted.pop
     assert_equal [false, 0], [db.in_transaction?, db[:notes].count]
     finish.close
@@ -30,24 +28,25 @@ class TestSequel < PostgresTest
     assert_equal ["draft"], db[:notes].select_map(:text)
   end
 
-  test "the wait for an exhausted pool times out" do
+  compare "the wait for an exhausted pool times out" do
     db = database(max_connections: 1, pool_timeout: SHORT)
     holder = lock
-    query = Fiber.schedule { db[blocked(1)].single_value }
+    query = strand { db[blocked(1)].single_value }
+    wait_for_blocked(holder, 1)
     assert_raises(Sequel::PoolTimeout) { db.get(2) }
     unlock(holder)
     assert_equal [1, 3], [query.value, db.get(3)]
   end
 
-  test "the pool recovers after a killed server" do
+  compare "the pool recovers after a killed server" do
     db = database(max_connections: 2)
     holder = lock
-    queries = fibers(2) { |index| assert_raises(Sequel::DatabaseDisconnectError) { db[blocked(index)].single_value } }
+    queries = strands(2) { |index| assert_raises(Sequel::DatabaseDisconnectError) { db[blocked(index)].single_value } }
     wait_for_blocked(holder, 2)
     server.kill
     queries.each(&:join)
     server.start
-    assert_equal [*0...6], fibers(6) { |index| db.get(index) }.map(&:value)
+    assert_equal [*0...6], strands(6) { |index| db.get(index) }.map(&:value)
   end
 
   private
