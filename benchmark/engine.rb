@@ -3,10 +3,13 @@
 # Runs a block under the scheduler that ENGINE names, inside a measured process.
 module Engine
   NAME = ENV.fetch("ENGINE", "builtin")
+  THREADS = NAME.end_with?("threads")
 
   def self.scheduler
     case NAME
-    when "builtin" then :builtin
+    when "builtin" then Fiber::BuiltinScheduler.new
+    when "builtin_sliced" then Fiber::BuiltinScheduler.new.tap { |builtin| builtin.time_slice = 0.005 }
+    when "builtin_offload" then Fiber::BuiltinScheduler.new.tap { |builtin| builtin.offload_threshold = 0.001 }
     when /\Aasync/ then async
     when "carbon_fiber" then carbon_fiber
     when "libev_scheduler" then require("libev_scheduler") && Libev::Scheduler.new
@@ -35,17 +38,18 @@ module Engine
 
   def self.run(&)
     abort "YJIT is off" unless defined?(RubyVM::YJIT) && RubyVM::YJIT.enabled?
+    abort "M:N threads are off" if NAME == "mn_threads" && !RUBY_DESCRIPTION.include?("+MN")
     Warning[:experimental] = false
     $stdout.sync = true
     Thread.abort_on_exception = true
-    return yield if NAME == "threads"
+    return yield if THREADS
 
     Fiber.set_scheduler(scheduler)
     spawn(&)
     Fiber.scheduler.respond_to?(:run) ? Fiber.scheduler.run : Fiber.set_scheduler(nil)
   end
 
-  if NAME == "threads"
+  if THREADS
     def self.spawn(&) = Thread.new(&)
   elsif NAME == "libev_scheduler"
     # It does not keep a blocked fiber from the GC, and then crashes.
@@ -60,6 +64,24 @@ module Engine
     results = Thread::Queue.new
     count.times { |index| spawn { results << yield(index) } }
     count.times.sum { results.pop }
+  end
+
+  # Prints operations per second, and exits. The block sets up, then returns the size of a batch and a lambda
+  # that runs one. The lambda returns how many of its operations gave the right result.
+  def self.measure(seconds)
+    run do
+      size, batch = yield
+      rates = [seconds / 3, seconds].map do |duration| # the first warms up
+        start = now
+        batches = (1..).find do
+          batch.call == size or exit!(warn("wrong result") || 1)
+          now - start >= duration
+        end
+        batches * size / (now - start)
+      end
+      puts rates.last
+      exit!(0)
+    end
   end
 
   def self.now = Process.clock_gettime(Process::CLOCK_MONOTONIC)

@@ -1,19 +1,21 @@
 # frozen_string_literal: true
 
 # Usage: ENGINE=name ruby --yjit scale.rb COUNT
-# Parks COUNT fibers. Prints how many it got, the KiB that each keeps resident,
-# and the percentage of that which is still resident after they have ended.
+# Parks COUNT fibers. Prints how many it got, the KiB that each holds, how many of those are
+# page tables, and the percentage that is still held after they have ended.
 require_relative "engine"
 
-def resident
+# Resident pages, and page tables, in KiB.
+def memory
   GC.start
-  File.read("/proc/self/status")[/VmRSS:\s*(\d+)/, 1].to_f
+  status = File.read("/proc/self/status")
+  %w[VmRSS VmPTE].map { |field| status[/#{field}:\s*(\d+)/, 1].to_f }
 end
 
 Engine.run do
   gate = Thread::Queue.new
   parked = 0
-  before = resident
+  before = memory
   begin
     Integer(ARGV.fetch(0)).times do
       Engine.spawn do
@@ -27,10 +29,11 @@ Engine.run do
   end
   sleep 0.1
   count = parked
-  peak = resident
+  peak = memory
   gate.close
   sleep 0.1 until parked.zero?
   sleep 1
-  puts [count, (peak - before) / count, (resident - before) * 100 / (peak - before)].join(" ")
+  growth = peak.sum - before.sum
+  puts [count, growth / count, (peak.last - before.last) / count, (memory.sum - before.sum) * 100 / growth].join(" ")
   exit!(0)
 end

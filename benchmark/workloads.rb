@@ -7,8 +7,7 @@ require "tempfile"
 require "timeout"
 require_relative "engine"
 
-# Each workload sets up, then returns the size of a batch and a lambda that runs
-# one. The lambda returns how many of its operations gave the right result.
+# Each workload sets up, and returns what Engine.measure asks for.
 module Workloads
   PAIRS = 50
   ROUNDS = 200
@@ -112,11 +111,8 @@ module Workloads
   end
 
   def echo_tls
-    require "openssl"
-    key = OpenSSL::PKey::EC.generate("prime256v1")
-    certificate = OpenSSL::X509::Certificate.new.tap { |it| it.public_key = key }
-    certificate.not_before = certificate.not_after = Time.now
-    context = OpenSSL::SSL::SSLContext.new.tap { |it| it.add_certificate(certificate.sign(key, "SHA256"), key) }
+    require_relative "tls"
+    context = TLS.server_context
     echo(Array.new(PAIRS) do
       sockets = UNIXSocket.pair.zip([OpenSSL::SSL::SSLContext.new, context]).map { |both| OpenSSL::SSL::SSLSocket.new(*both) }
       sockets.tap { Engine.sum(2) { |side| sockets[side].send(%i[connect accept][side]) && 1 } }
@@ -131,16 +127,18 @@ module Workloads
     end]
   end
 
-  def other_thread
+  def other_thread(count = 50)
     there = Thread::Queue.new
     Thread.new { loop { there.pop << :answer } }
-    [5000, lambda do
-      Engine.sum(50) do
+    [count * 100, lambda do
+      Engine.sum(count) do
         back = Thread::Queue.new
         (1..100).count { (there << back) && back.pop == :answer }
       end
     end]
   end
+
+  def other_thread_16 = other_thread(16) # rubocop:disable Naming/VariableNumber
 
   def allocate(parked = 10_000)
     gate = Thread::Queue.new
@@ -153,11 +151,22 @@ module Workloads
   # As in a loaded server, every fiber runs between one GC and the next.
   def allocate_busy = rounds(5000, 20) { Array.new(10) { |number| "item #{number}" }.size == 10 && sleep(0) }
 
-  def resolve = rounds(50, 20) { Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).any?(&:ipv4_loopback?) }
+  def resolve(count = 50) = rounds(count, 20) { Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).any?(&:ipv4_loopback?) }
+  def resolve_16 = resolve(16) # rubocop:disable Naming/VariableNumber
 
-  def file_read
-    file = Tempfile.new.tap { |it| it.syswrite("x" * 4096) }
-    rounds(10, 200) { File.read(file.path).bytesize == 4096 }
+  def scratch_file(size) = Tempfile.new.tap { |it| it.syswrite("x" * size) }
+
+  def file_read(size = 4096, each = 200)
+    file = scratch_file(size)
+    rounds(10, each) { File.read(file.path).bytesize == size }
+  end
+
+  def file_read_large = file_read(16 << 20, 1)
+
+  def open_append_close
+    file = scratch_file(0)
+    size, batch = rounds(10, 200) { File.open(file.path, "a") { |log| log.write(MESSAGE) } }
+    [size, -> { file.truncate(0) && batch.call && (file.size / MESSAGE.size) }]
   end
 
   def bulk_tcp
@@ -171,7 +180,7 @@ module Workloads
   end
 
   def copy_stream
-    file = Tempfile.new.tap { |it| it.syswrite("x" * (4 << 20)) }
+    file = scratch_file(4 << 20)
     near, far = tcp_pair
     buffer = String.new(capacity: file.size)
     [10, lambda do
@@ -181,6 +190,14 @@ module Workloads
   end
 
   def process = rounds(10, 5) { Process.wait2(Process.spawn("true")).last.success? }
+
+  # Members of a group, and the same fibers without one.
+  def group = [1000, -> { Fiber.group { |group| Array.new(1000) { group.schedule { sleep(0) } }.count(&:value) } }]
+  def ungrouped = [1000, -> { Array.new(1000) { Fiber.schedule { sleep(0) } }.count(&:value) }]
+
+  # These two are for a thread with no scheduler.
+  def group_install = [100, -> { (1..100).count { Fiber.group { |group| group.schedule { true }.value } } }]
+  def thread_join = [100, -> { (1..100).count { Thread.new { true }.value } }]
 
   # The rest are for series.rb, and need no scheduler.
 
@@ -198,17 +215,4 @@ module Workloads
 end
 
 name, *arguments = ARGV.fetch(0).split(":")
-seconds = Float(ARGV.fetch(1, 1))
-Engine.run do
-  size, batch = Workloads.send(name, *arguments.map { |argument| Integer(argument) })
-  rates = [seconds / 3, seconds].map do |duration| # the first warms up
-    start = Engine.now
-    batches = (1..).find do
-      batch.call == size or exit!(warn("wrong result") || 1)
-      Engine.now - start >= duration
-    end
-    batches * size / (Engine.now - start)
-  end
-  puts rates.last
-  exit!(0)
-end
+Engine.measure(Float(ARGV.fetch(1, 1))) { Workloads.send(name, *arguments.map { |argument| Integer(argument) }) }

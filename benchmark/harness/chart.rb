@@ -2,7 +2,7 @@
 
 # Draws each workload's two ratios as SVG bars on a logarithmic scale.
 module Chart
-  SERIES = { "against async" => "#2a6fb0", "against the best gem" => "#e08a1e" }.freeze
+  SERIES = { "against async" => "#2a6fb0", "against the best peer" => "#e08a1e" }.freeze
   ROW = 26
 
   def self.across(ratio) = (200 + (Math.log2(ratio) * 90)).round

@@ -11,7 +11,7 @@ class RailsServer < Server
 
   def prepare = @database = PostgresServer.instance
   def connect(&) = Net::HTTP.start(HOST, @port, nil, max_retries: 0, &)
-  def output = File.read(log)
+  def output = File.readlines(log).last(20).join
 
   private
 
@@ -46,16 +46,22 @@ class ItsiServer < RailsServer
 end
 
 class ItsiThreads < ItsiServer
-  private def settings = "threads 20"
+  private
+
+  def settings = "threads 20"
 end
 
 class ItsiFibers < ItsiServer
-  private def settings = 'fiber_scheduler "Fiber::BuiltinScheduler"'
+  private
+
+  def settings = 'fiber_scheduler "Fiber::BuiltinScheduler"'
 end
 
 # Itsi takes the name of a class, so the scheduler's settings go in a subclass.
 class ItsiTunedFibers < ItsiServer
-  private def settings = <<~RUBY
+  private
+
+  def settings = <<~RUBY
     class ::TunedScheduler < Fiber::BuiltinScheduler
       def initialize
         super
@@ -69,5 +75,7 @@ end
 
 # With one thread, each request gets whatever the last one left there.
 class PumaServer < RailsServer
-  private def command = [*program("puma", "puma"), "--bind", "tcp://#{HOST}:#{@port}", "--threads", "1:1", "--workers", "0", File.join(APP, "config.ru")]
+  private
+
+  def command = [*program("puma", "puma"), "--bind", "tcp://#{HOST}:#{@port}", "--threads", "1:1", "--workers", "0", File.join(APP, "config.ru")]
 end

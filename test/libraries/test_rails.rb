@@ -16,7 +16,7 @@ class RailsTest < PostgresTest
 
   def body(...)
     response = get(...)
-    assert_equal "200", response.code, app.output
+    assert_equal "200", response.code, -> { app.output }
     response.body
   end
 

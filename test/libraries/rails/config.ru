@@ -39,7 +39,7 @@ class PagesController < ActionController::Base
   def note = render(json: { text: Note.find(params[:id]).text, user: Current.user, inherited: @inherited })
   def held = after_lock(0) && note
   def nested = render(partial: "level", locals: { depth: Integer(params[:depth]) })
-  def login = render(json: { accepted: PASSWORD == params[:password] })
+  def login = render(json: { accepted: PASSWORD.is_password?(params[:password]) })
 
   def state
     render json: { scheduler: Fiber.scheduler&.class&.name, isolation: ActiveSupport::IsolatedExecutionState.isolation_level,
