@@ -74,6 +74,7 @@ struct api_layer {
     /* api/exit.c */
     enum exit_stage exit_stage;
     VALUE exit_error;     /* $! when the at_exit handlers began */
+    bool exit_error_ours; /* it is a fiber's uncollected one */
     size_t started_before_exit;
     bool ensure_overdue;
 

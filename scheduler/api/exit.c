@@ -33,12 +33,14 @@ exit_postponed_p(struct scheduler *s)
 }
 
 static void
-exit_reopen(struct scheduler *s, VALUE error)
+exit_reopen(struct scheduler *s, VALUE earlier_error)
 {
     struct api_layer *api = api_of(s);
+    VALUE error = VM_ERRINFO(GET_EC());
 
     api->exit_stage = EXIT_IN_HANDLERS;
     api->exit_error = error;
+    api->exit_error_ours = error != earlier_error;
     api->started_before_exit = s->stats.started;
     api->thread_failed = false;
     failures_forgive(s);
@@ -56,6 +58,8 @@ rb_builtin_scheduler_exit(void (*finalize)(rb_execution_context_t *), bool befor
     rb_execution_context_t *ec = GET_EC();
     VALUE scheduler = s->self, error = VM_ERRINFO(ec);
 
+    if (api->exit_error_ours && scheduler_exiting_well_p(error)) VM_ERRINFO(ec) = api->exit_error;
+
     /* An override of #close has been called, and there is nothing new to tell it. */
     if (api->exit_stage == EXIT_IN_HANDLERS && !s->live_count && s->stats.started == api->started_before_exit) {
         phase_detach(s, false);
@@ -65,6 +69,6 @@ rb_builtin_scheduler_exit(void (*finalize)(rb_execution_context_t *), bool befor
     api->thread_failed = api->ensure_overdue || (!NIL_P(error) && error != api->exit_error);
     api->exit_stage = before_handlers ? EXIT_BEFORE_HANDLERS : EXIT_AFTER_HANDLERS;
     finalize(ec);
-    if (before_handlers && s->current == &s->main) exit_reopen(s, VM_ERRINFO(ec));
+    if (before_handlers && s->current == &s->main) exit_reopen(s, error);
     RB_GC_GUARD(scheduler);
 }

@@ -175,6 +175,13 @@ scheduler_drain(VALUE argument)
     return RBOOL(scheduler_drain_until((struct scheduler *)argument, NO_DEADLINE));
 }
 
+/* A plain `exit` ends the tasks, but is no failure that would hide theirs. */
+static bool
+scheduler_exiting_well_p(VALUE error)
+{
+    return RB_TYPE_P(error, T_OBJECT) && RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) && rb_attr_get(error, rb_intern("status")) == INT2FIX(EXIT_SUCCESS);
+}
+
 #include "scheduler/api/exit.c"
 
 /*
@@ -253,13 +260,6 @@ rb_builtin_scheduler_uninstall(rb_thread_t *th)
     int state = scheduler_shut_down(vm_scheduler(th), 0);
 
     if (state) rb_jump_tag(state);
-}
-
-/* A plain `exit` ends the tasks, but is no failure that would hide theirs. */
-static bool
-scheduler_exiting_well_p(VALUE error)
-{
-    return RB_TYPE_P(error, T_OBJECT) && RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) && rb_attr_get(error, rb_intern("status")) == INT2FIX(EXIT_SUCCESS);
 }
 
 /*

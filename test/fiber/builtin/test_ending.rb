@@ -252,7 +252,7 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
   end
 
   def test_scheduler_closed_by_a_trap_handler_outlives_the_wait
-    assert_program <<~RUBY, %w[1 FiberError]
+    assert_program <<~RUBY, %w[1 x]
       scheduler = nil
       Fiber.set_scheduler(nil)
       Fiber.new { Fiber.set_scheduler(:builtin) && nil }.resume

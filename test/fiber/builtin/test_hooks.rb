@@ -262,7 +262,7 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
   def test_a_plain_timeout_gives_any_scheduler_a_class_that_the_block_does_not_rescue
     { nil => Timeout::Error, ArgumentError => :rescued }.each do |named, result|
       given = []
-      assert_parity(:timeout_after, [:waits, result]) do |scheduler|
+      assert_parity(:timeout_after, [:waits, result], reference: Fiber::BuiltinScheduler) do |scheduler|
         scheduler.define_singleton_method(:timeout_after) { |*all, &block| (given << all[1]) && super(*all, &block) }
         waiter { Timeout.timeout(0.001, named) { outcome { sleep 0.2 } && :rescued } }
       end

@@ -283,7 +283,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
             sleep: "(due = now + 0.05; sleep 0.05; raise 'early' if now < due)" }.freeze
 
   WAITS.each do |name, wait|
-    setup = "queue = Thread::Queue.new; reader, writer = IO.pipe; release = -> { queue << 1; writer.syswrite('x') }"
+    setup = "queue = Thread::Queue.new; reader, writer = IO.pipe; release = -> { queue << 1; writer.syswrite('xx') }" # a byte for each process
 
     define_method("test_a_signal_ends_a_#{name}_wait") do
       assert_program(<<~RUBY, %w[main cleaned], status: :TERM)
@@ -323,7 +323,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
 
   def test_a_real_deadlock_is_reported
     ["Thread::Queue.new.pop", "Thread.new { Thread::Queue.new.pop }.join", "mutex.lock", "thread.join"].each do |wait|
-      assert_program(<<~RUBY, %w[ran cleaned], /Deadlock/, status: 1, message: wait)
+      assert_program(<<~RUBY, %w[ran cleaned], wait == "mutex.lock" ? /deadlock; lock already owned/ : /Deadlock/, status: 1, message: wait)
         mutex = Thread::Mutex.new
         thread = nil
         Fiber.schedule { mutex.synchronize { begin; thread = Thread.current; sleep 0.01; puts "ran"; Thread::Queue.new.pop; ensure puts "cleaned"; end } }
