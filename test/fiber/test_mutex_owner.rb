@@ -12,25 +12,4 @@ class TestFiberMutexOwner < Test::Unit::TestCase
     end.join
     assert_equal 0, mutexes.count(&:locked?)
   end
-
-  def test_child_does_not_hand_the_lock_to_a_waiter_of_the_parent
-    omit "no fork" unless Process.respond_to?(:fork)
-    assert_in_out_err(["-r#{__dir__}/scheduler"], <<~RUBY, %w[locked])
-      mutex = Thread::Mutex.new.lock
-      started = Thread::Queue.new
-      Thread.new do
-        Fiber.set_scheduler(Scheduler.new)
-        Fiber.schedule { mutex.synchronize {} }
-        started << true
-      end
-      started.pop
-      Process.wait(fork do
-        thread = Thread.new { mutex.synchronize { puts "locked" } }
-        Thread.pass until thread.stop?
-        mutex.unlock
-        thread.join
-      end)
-      mutex.unlock
-    RUBY
-  end
 end

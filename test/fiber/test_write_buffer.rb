@@ -1,0 +1,31 @@
+# frozen_string_literal: true
+
+require "test/unit"
+require_relative "scheduler"
+
+class TestFiberWriteBuffer < Test::Unit::TestCase
+  def with_scheduler(kind)
+    thread = Thread.new do
+      Fiber.set_scheduler(kind.new)
+      yield
+    end
+    assert thread.join(EnvUtil.apply_timeout_scale(10)), "the thread hangs"
+  ensure
+    thread&.kill
+  end
+
+  def test_buffered_bytes_go_out_once_with_several_arguments
+    IO.pipe do |reader, writer|
+      size = 200_000
+      received = nil
+      writer.sync = false
+      writer.write("<>")
+      writer.sync = true
+      with_scheduler(IOBufferScheduler) do
+        %w[a b].each { |letter| Fiber.schedule { writer.write(letter * size, "\n") } }
+        Fiber.schedule { received = reader.read((size * 2) + 4) }
+      end
+      assert_equal ["<>a\nb\n", size], [received.squeeze, received.count("a")]
+    end
+  end
+end
