@@ -18,7 +18,7 @@ class TestFiberMutexFork < Test::Unit::TestCase
         thread = Thread.new { mutex.synchronize { puts "locked" } }
         Thread.pass until thread.stop?
         mutex.unlock
-        thread.join
+        thread.join(#{EnvUtil.apply_timeout_scale(5)}) || exit!
       end)
       mutex.unlock
     RUBY

@@ -7,7 +7,7 @@ class TestFiberStackVacancy < Test::Unit::TestCase
     omit "needs Linux" unless RUBY_PLATFORM.include?("linux")
     omit "ASan keeps memory of its own for each stack" if RbConfig::CONFIG.values_at("CC", "CFLAGS", "configure_args").join.include?("sanitize=address")
     # Asks for MADV_DONTNEED, whose effect shows at once.
-    assert_separately([{ "RUBY_SHARED_FIBER_POOL_FREE_STACKS" => "8" }, "-W0"], <<~RUBY)
+    assert_separately([{ "RUBY_SHARED_FIBER_POOL_FREE_STACKS" => "8" }], <<~RUBY, ignore_stderr: true)
       resident_pages = -> { File.read("/proc/self/statm").split[1].to_i }
       fibers = Array.new(4000) { Fiber.new { Fiber.yield } }
       before = resident_pages.call

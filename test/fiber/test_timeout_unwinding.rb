@@ -5,10 +5,27 @@ require "timeout"
 require_relative "scheduler"
 
 class TestFiberTimeoutUnwinding < Test::Unit::TestCase
+  # A sleep ends at once, with the expiry of the shortest open timeout.
+  class ExpiringScheduler < Scheduler
+    def open_timeouts = @open_timeouts ||= []
+
+    def timeout_after(duration, klass, message)
+      open_timeouts.push([duration, klass, message])
+      yield duration
+    ensure
+      open_timeouts.pop
+    end
+
+    def kernel_sleep(*)
+      _, klass, message = open_timeouts.min_by(&:first)
+      raise klass.new(message) # rubocop:disable Style/RaiseArgs -- it must be a class
+    end
+  end
+
   def in_scheduled_fiber
     result = nil
     thread = Thread.new do
-      Fiber.set_scheduler(Scheduler.new)
+      Fiber.set_scheduler(ExpiringScheduler.new)
       Fiber.schedule { result = yield }
     end
     assert thread.join(EnvUtil.apply_timeout_scale(10)), "the thread hangs"

@@ -28,4 +28,23 @@ class TestFiberWriteBuffer < Test::Unit::TestCase
       assert_equal ["<>a\nb\n", size], [received.squeeze, received.count("a")]
     end
   end
+
+  def test_two_writers_that_wait_do_not_both_send_the_buffer
+    IO.pipe do |reader, writer|
+      size = 200_000
+      filled = 0
+      received = nil
+      while (count = writer.write_nonblock("." * 4096, exception: false)) != :wait_writable
+        filled += count
+      end
+      writer.sync = false
+      writer.write("<>")
+      writer.sync = true
+      with_scheduler(IOBufferScheduler) do
+        %w[a b].each { |letter| Fiber.schedule { writer.write(letter * size, "\n") } }
+        Fiber.schedule { received = reader.read(filled + (size * 2) + 4) }
+      end
+      assert_equal [".<>a\nb\n", size], [received.squeeze, received.count("a")]
+    end
+  end
 end
