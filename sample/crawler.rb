@@ -23,19 +23,16 @@ class Crawler
   # Returns the number of pages that gave no answer.
   def run(concurrency)
     follow(@start, @start.to_s)
-    Array.new(concurrency) { Fiber.schedule { work } }.each(&:join)
+    Fiber.group(limit: concurrency) do |group|
+      # A member that scheduled its own links would keep its place while it waited for theirs.
+      while (url = @queue.pop)
+        group.schedule(url) { |page| visit(page) }
+      end
+    end
     @failures
   end
 
   private
-
-  def work
-    while (url = @queue.pop)
-      visit(url)
-      @unfinished -= 1
-      @queue.close if @unfinished.zero?
-    end
-  end
 
   def visit(url)
     # One deadline for the lookup, the connection and the whole response.
@@ -45,6 +42,9 @@ class Crawler
   rescue StandardError => error
     puts "#{error.class} #{url}"
     @failures += 1
+  ensure
+    @unfinished -= 1
+    @queue.close if @unfinished.zero?
   end
 
   def links(response)

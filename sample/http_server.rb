@@ -25,8 +25,9 @@ class HTTPServer
   # Wakes every fiber in #wait_for. A trap handler may call this.
   def stop = @stop_writer.close
 
-  def run
-    accept while wait_for(@listener, nil) && !stopping?
+  # Returns after #stop. The open connections go on as members of the group.
+  def run(group)
+    accept(group) while wait_for(@listener, nil) && !stopping?
   ensure
     @listener.close
   end
@@ -40,9 +41,9 @@ class HTTPServer
     io if IO.select([io, @stop_reader], nil, nil, timeout)&.first&.include?(io)
   end
 
-  def accept
+  def accept(group)
     socket = @listener.accept_nonblock(exception: false)
-    Fiber.schedule { serve(socket) } if socket.is_a?(TCPSocket)
+    group.schedule { serve(socket) } if socket.is_a?(TCPSocket)
   rescue Errno::EMFILE, Errno::ENFILE, Errno::ECONNABORTED => error
     warn error.message
     sleep 0.1 # until a connection ends and frees a descriptor
@@ -53,6 +54,9 @@ class HTTPServer
       keep_alive = Timeout.timeout(REQUEST_TIMEOUT) { exchange(socket) }
       break unless keep_alive
     end
+  rescue StandardError => error
+    # Left alone, a reset or a timeout would cancel the whole group.
+    warn "#{error.class}: #{error.message}"
   ensure
     socket.close
   end
@@ -90,15 +94,13 @@ end
 port = Integer(ARGV.fetch(0, "8080"), exception: false)
 abort "Usage: http_server.rb [PORT]" unless port&.between?(0, 65_535)
 
-scheduler = Fiber.set_scheduler(:builtin)
-# A reset or a timeout ends only its own connection.
-scheduler.on_error { |error, _fiber| warn "#{error.class}: #{error.message}" }
-
+Fiber.set_scheduler(:builtin)
 server = HTTPServer.new(port)
 %w[INT TERM].each { |signal| Signal.trap(signal) { server.stop } }
 $stdout.sync = true
 puts "Listening on #{server.url}"
-Fiber.schedule { server.run }.join
-puts "Finishing open requests"
-scheduler.close
+Fiber.group do |group|
+  server.run(group)
+  puts "Finishing open requests"
+end
 puts "Stopped"

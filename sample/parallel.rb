@@ -11,28 +11,29 @@ require "optparse"
 class ParallelRunner
   def initialize(command, jobs)
     @command = command
-    @slots = Thread::SizedQueue.new(jobs)
+    @jobs = jobs
+    @started = Thread::Queue.new
   end
 
   # Returns the number of commands that failed.
   def run(items)
-    fibers = items.map { |item| Fiber.schedule { with_slot { capture(item) } } }
-    fibers.count do |fiber|
-      output, failure = fiber.value
-      $stdout.write(output)
-      warn failure if failure
-      failure
+    Fiber.group do |group|
+      # Starting waits at the limit, so it has a fiber of its own and printing need not wait for it.
+      group.schedule { start(items) }
+      items.count do
+        output, failure = @started.pop&.value
+        $stdout.write(output)
+        warn failure if failure
+        failure
+      end
     end
   end
 
   private
 
-  def with_slot
-    @slots.push(true)
-    begin
-      yield
-    ensure
-      @slots.pop
+  def start(items)
+    Fiber.group(limit: @jobs) do |group|
+      items.each { |item| @started << group.schedule { capture(item) } }
     end
   end
 

@@ -7,6 +7,7 @@ require "rbconfig"
 require "socket"
 require "timeout"
 require "tmpdir"
+require_relative "test_docs"
 
 # Runs a sample as a user would: in a process of its own, from another directory.
 class SampleTest < Minitest::Test
@@ -22,8 +23,9 @@ class SampleTest < Minitest::Test
 
   private
 
-  def start(name, *, **)
-    Open3.popen3(RbConfig.ruby, "-w", File.expand_path("../../sample/#{name}.rb", __dir__), *, chdir: @directory, **) do |_, out, err, child|
+  def start(name, *, preload: [], **)
+    program = File.expand_path("../../sample/#{name}.rb", __dir__)
+    Open3.popen3(RbConfig.ruby, "-w", *preload.map { |path| "-r#{path}" }, program, *, chdir: @directory, **) do |_, out, err, child|
       Timeout.timeout(TIME_LIMIT) { yield out, err, child }
     ensure
       Process.kill(:KILL, child.pid) unless child.join(0.1)
@@ -50,6 +52,24 @@ class TestOverlap < SampleTest
     # One after another they need 200 s, so ending within TIME_LIMIT proves the overlap.
     assert_match(/^Overlapped: +[\d.]+ s$/, out)
     assert_operator Float(out[/^Sequential: +([\d.]+) s \(extrapolated/, 1]), :>=, 200
+  end
+
+  def test_stays_within_the_backlog_of_the_bsds
+    File.write("#{@directory}/backlog.rb", <<~RUBY)
+      require "socket"
+      opened = accepted = most = 0
+      TCPSocket.singleton_class.prepend(Module.new do
+        define_method(:open) do |*arguments, **options|
+          most = [most, (opened += 1) - accepted].max
+          super(*arguments, **options)
+        end
+      end)
+      TCPServer.prepend(Module.new { define_method(:accept) { super().tap { accepted += 1 } } })
+      at_exit { warn most }
+    RUBY
+    _, err, status = sample("overlap", preload: ["./backlog.rb"])
+    assert_equal 0, status, err
+    assert_includes 1..128, Integer(err)
   end
 
   def test_explains_a_low_hard_limit
@@ -227,6 +247,15 @@ class TestParallel < SampleTest
   def test_limits_the_commands_at_a_time
     script = 'mkdir lock && sleep 0.05 && rmdir lock && echo "$0"'
     assert_equal ["a\nb\nc\n", "", 0], sample("parallel", "-j", "1", "sh", "-c", script, ":::", "a", "b", "c")
+  end
+
+  def test_prints_an_output_while_later_commands_wait_to_start
+    File.mkfifo("#{@directory}/fifo")
+    start("parallel", "-j", "1", "sh", "-c", '[ "$0" != b ] || cat fifo; echo "$0"', ":::", "a", "b", "c") do |out, _, _|
+      assert_equal "a\n", out.gets
+      File.write("#{@directory}/fifo", "")
+      assert_equal "b\nc\n", out.read
+    end
   end
 
   def test_passes_items_as_they_are
