@@ -54,7 +54,7 @@ class TestOverlap < SampleTest
     assert_operator Float(out[/^Sequential: +([\d.]+) s \(extrapolated/, 1]), :>=, 200
   end
 
-  def test_stays_within_the_backlog_of_the_bsds
+  def test_accepts_each_connection_before_it_opens_the_next
     File.write("#{@directory}/backlog.rb", <<~RUBY)
       require "socket"
       opened = accepted = most = 0
@@ -69,7 +69,7 @@ class TestOverlap < SampleTest
     RUBY
     _, err, status = sample("overlap", preload: ["./backlog.rb"])
     assert_equal 0, status, err
-    assert_includes 1..128, Integer(err)
+    assert_equal 1, Integer(err)
   end
 
   def test_explains_a_low_hard_limit
