@@ -111,51 +111,19 @@ static int tricks_off;
 #include "scheduler/api/offload_threshold.c"
 #include "scheduler/api/group_methods.c"
 
-/*
- *  Document-class: Fiber::BuiltinScheduler
- *
- *  The fiber scheduler that comes with Ruby, on systems with epoll or kqueue.
- *  Code gives the same results in a scheduled fiber as in a thread, and
- *  whenever it waits, other fibers run.
- *
- *    Fiber.set_scheduler(:builtin)
- *    3.times {|i| Fiber.schedule { sleep(1); puts i } }
- *    # The program ends after one second, when the fibers have.
- *
- *  The fibers run while the main program waits for them, and when the thread ends.
- *
- *  An exception that ends a fiber is printed at once, and the others go on.
- *  Unless it is collected, #close raises it.
- *
- *  It has every hook of Fiber::Scheduler. Ruby calls them in C, but a subclass
- *  or a singleton method that overrides one is called as usual.
- */
 void
 Init_BuiltinScheduler(void)
 {
-    VALUE cFiber = rb_path2class("Fiber");
-#if 0 /* for RDoc */
-    cFiber = rb_define_class("Fiber", rb_cObject);
-#endif
+    VALUE cFiber = rb_path2class("Fiber"); /* api/lifecycle.c */
 
     eFiberError = rb_path2class("FiberError");
     rb_backend_initialize();
     tricks_off = getenv("TRICKS_OFF") ? atoi(getenv("TRICKS_OFF")) : 0;
-    override_initialize();
-    interrupt_initialize();
-    offload_initialize();
+    override_initialize(); /* core/override.c */
+    interrupt_initialize(); /* core/interrupt.c */
+    offload_initialize(); /* core/offload.c */
 
-    cScheduler = rb_define_class_under(cFiber, "BuiltinScheduler", rb_cObject);
-    rb_define_alloc_func(cScheduler, scheduler_allocate);
-    rb_define_method(cScheduler, "initialize", scheduler_initialize, 0);
-    rb_define_method(cScheduler, "initialize_copy", scheduler_initialize_copy, 1);
-    rb_define_method(cScheduler, "backend", scheduler_backend, 0);
-    rb_define_method(cScheduler, "run", scheduler_run, 0);
-    rb_define_method(cScheduler, "close", scheduler_close, 0);
-    rb_define_method(cScheduler, "closed?", scheduler_closed_p, 0);
-    rb_define_method(cScheduler, "scheduler_close", scheduler_scheduler_close, 0);
-    rb_define_method(cScheduler, "fiber", scheduler_fiber, -1);
-
+    Init_scheduler_class(cFiber); /* api/lifecycle.c */
     Init_scheduler_hooks(cScheduler); /* api/hooks.c */
     Init_scheduler_wait_hooks(cScheduler); /* api/wait_hooks.c */
     Init_scheduler_buffer_hooks(cScheduler); /* api/buffer_hooks.c */

@@ -12,7 +12,6 @@ struct blocking_layer {
     /* blocking/slow_call.c */
     rb_hrtime_t threshold; /* 0 when off */
     st_table *slow_calls;
-
 };
 
 #endif /* SCHEDULER_BLOCKING_H */

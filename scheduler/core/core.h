@@ -194,7 +194,7 @@ struct scheduler {
     bool main_interrupted;
     bool aborting; /* every wait kills its task */
     bool woken_in_bulk; /* core/bulk.c */
-    bool punctual;      /* the observer must hear when a timer ends a sleep */
+    bool punctual; /* the observer must hear when a timer ends a sleep */
     unsigned int main_holds; /* core/main.c */
 
     /* The task that the main task's interrupts have stopped, wherever it was. */
@@ -245,6 +245,7 @@ struct scheduler {
     struct backend_event events[BACKEND_BATCH];
 };
 
+/* core/offload.c */
 /* A call that a worker makes while a task is parked. */
 struct offload {
     struct pool_job job;

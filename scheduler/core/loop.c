@@ -202,8 +202,10 @@ loop_sleep(struct scheduler *s)
         loop_sleep_in_backend(s, duration);
     }
     else if (!duration || *duration) {
-        if (!bulk_sleep(s, duration)) /* core/bulk.c */
-        loop_sleep_as_thread(s, duration);
+        bool slept = false;
+
+        slept = bulk_sleep(s, duration); /* core/bulk.c */
+        if (!slept) loop_sleep_as_thread(s, duration);
         bulk_note(s); /* core/bulk.c */
     }
     loop_fire_due_timers(s);

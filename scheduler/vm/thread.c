@@ -81,7 +81,7 @@ rb_thread_task_release_mutexes(rb_thread_t *th, rb_mutex_t **suspended)
 {
     for (rb_mutex_t *mutex; (mutex = th->keeping_mutexes) != NULL;) {
         if (rb_fiber_task_yielding_p(mutex->fiber)) task_mutex_push(suspended, mutex);
-        else mutex_unlock_fiber(mutex, mutex->fiber);
+        else rb_mutex_unlock_th(mutex, th, mutex->fiber);
     }
 }
 
