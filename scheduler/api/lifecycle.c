@@ -294,8 +294,11 @@ scheduler_close(VALUE self)
 
     VALUE error = failing ? Qnil : failure_first_uncollected(s);
     failures_forgive(s);
-    if (!NIL_P(error)) rb_exc_raise(error);
-    return Qnil;
+    if (NIL_P(error)) return Qnil;
+
+    VM_ERRINFO(GET_EC()) = Qnil; /* the exit is not its cause */
+    rb_exc_raise(error);
+    UNREACHABLE_RETURN(Qnil);
 }
 
 /*

@@ -14,3 +14,13 @@
   fiber: pass
   tests:
     - TestIO#test_copy_stream_no_busy_wait
+
+- reason: The Thread of a scheduled fiber is not in Thread.list.
+  fiber: fail
+  tests:
+    - "thread/list_spec.rb: Thread.list includes the current and main thread"
+
+- reason: The test needs the main native thread, which fibers share and a thread does not have.
+  fiber: pass
+  tests:
+    - TestThread#test_thread_native_thread_id_across_fork_on_linux

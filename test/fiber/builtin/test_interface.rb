@@ -3,6 +3,10 @@
 require_relative "helper"
 
 class TestBuiltinSchedulerInterface < BuiltinSchedulerTest
+  def test_the_description_says_that_it_is_there
+    assert_in_out_err(%w[-v], "", /\) \+SCHEDULER /)
+  end
+
   def test_set_scheduler_installs_and_returns_one
     with_scheduler do |scheduler|
       assert_instance_of Fiber::BuiltinScheduler, scheduler
