@@ -21,10 +21,11 @@ def stage(text, present)
   kept = +""
   while (line = lines.shift)
     name = line.match(MARK)&.captures&.compact&.first
-    next kept << line if name.nil? || present.include?("scheduler/#{name}")
+    abort "No such file of ours: scheduler/#{name}" if name && !File.exist?("scheduler/#{name}")
 
-    abort "No such file of ours: scheduler/#{name}" unless File.exist?("scheduler/#{name}")
-    lines.shift(paragraph_size(lines)) if line.lstrip.start_with?("/*")
+    if name.nil? || present.include?("scheduler/#{name}") then kept << line
+    elsif line.lstrip.start_with?("/*") then lines.shift(paragraph_size(lines))
+    end
   end
   kept == text ? text : kept.gsub(/\n{3,}/, "\n\n").gsub(/\n+(\n\}|\n\z)/, '\1')
 end

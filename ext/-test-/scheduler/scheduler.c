@@ -124,7 +124,7 @@ bug_lend_slot(VALUE self)
 
     lent_slot = &slot;
     rb_ensure(rb_yield, Qnil, slot_withdraw, Qnil);
-    return slot;
+    return slot; /* NOLINT(clang-analyzer-core.StackAddressEscape): slot_withdraw has taken it back */
 }
 
 static VALUE

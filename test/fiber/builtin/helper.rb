@@ -20,6 +20,8 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
     def calls = @calls ||= []
 
     HOOKS.each do |hook|
+      next unless defined?(Fiber::BuiltinScheduler) && Fiber::BuiltinScheduler.method_defined?(hook)
+
       define_method(hook) do |*arguments, &block|
         calls << hook
         super(*arguments, &block)
