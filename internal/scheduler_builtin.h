@@ -133,6 +133,7 @@ VALUE rb_builtin_scheduler_process_wait(rb_pid_t pid, int flags);
 
 /* blocking/files.c */
 int rb_builtin_scheduler_open(VALUE path, int flags, mode_t mode);
+bool rb_builtin_scheduler_opened_regular(struct rb_io *io);
 bool rb_builtin_scheduler_linger(struct rb_io *io, int fd, int *result);
 int rb_builtin_scheduler_io_lock(struct rb_io *io, rb_blocking_function_t *function, void *try_argument, void *wait_argument);
 VALUE rb_builtin_scheduler_io_sync(struct rb_io *io, rb_blocking_function_t *function, void *argument);

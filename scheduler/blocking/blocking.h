@@ -7,6 +7,7 @@
 #include "scheduler/core/core.h"
 
 struct blocking_layer {
+    bool opened_regular; /* blocking/files.c */
     st_table *child_lines; /* blocking/child.c */
 
     /* blocking/slow_call.c */

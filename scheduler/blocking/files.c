@@ -30,7 +30,7 @@ struct file_open {
     const char *path;
     int flags;
     mode_t mode;
-    bool fifo;
+    mode_t type; /* S_IFIFO and so on; 0 if it was not asked */
 };
 
 static VALUE
@@ -48,10 +48,10 @@ file_open_unless_fifo(void *argument)
     struct file_open *file = argument;
     struct stat status;
 
-    if (!(file->flags & (O_NONBLOCK | O_EXCL)) && (file->flags & O_ACCMODE) != O_RDWR) {
-        file->fifo = stat(file->path, &status) == 0 && S_ISFIFO(status.st_mode);
+    if (!(file->flags & (O_NONBLOCK | O_EXCL)) && (file->flags & O_ACCMODE) != O_RDWR && stat(file->path, &status) == 0) {
+        file->type = status.st_mode & S_IFMT;
     }
-    return file->fifo ? (VALUE)-1 : file_open_blocking(file);
+    return file->type == S_IFIFO ? (VALUE)-1 : file_open_blocking(file);
 }
 
 int
@@ -63,13 +63,24 @@ rb_builtin_scheduler_open(VALUE path, int flags, mode_t mode)
     struct file_open file = {StringValueCStr(path), flags, mode};
     int fd = (int)call_in_place(file_open_unless_fifo, &file);
 
-    if (file.fifo) {
+    if (file.type == S_IFIFO) {
         struct offload offload = {.scheduler = current_scheduler(), .activity = "fifo", .target = path};
 
         fd = (int)(offload.scheduler ? offload_call(&offload, file_open_blocking, &file, false) : (ssize_t)call_in_place(file_open_blocking, &file));
     }
+    if (current_scheduler()) current_scheduler()->blocking->opened_regular = file.type == S_IFREG;
     RB_GC_GUARD(path);
     return fd;
+}
+
+/* Follows that call directly. What its stat has shown need not be asked again. */
+bool
+rb_builtin_scheduler_opened_regular(struct rb_io *io)
+{
+    bool regular = current_scheduler()->blocking->opened_regular;
+
+    if (regular) io->scheduling.file_kind = FILE_DISK;
+    return regular;
 }
 
 static VALUE

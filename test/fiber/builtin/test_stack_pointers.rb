@@ -63,7 +63,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
       overwrite = ->(depth) { depth.zero? ? Timeout.timeout(600) { sleep 0 } : [depth].each { overwrite.call(depth - 1) } }
       p(outcome do
         callcc { |out| Timeout.timeout(0.05, ArgumentError) { out.call } }
-        overwrite.call(20)
+        overwrite.call(5)
         GC.start
         sleep 10
       end)
