@@ -20,12 +20,23 @@ slice_tick(struct tick *tick, bool same_run)
     tick->gvl_holder = holder;
 }
 
+/* A handler or Fiber.blocking also covers the fibers that it resumes. */
+static bool
+slice_held_p(const struct scheduler *s)
+{
+    for (const rb_execution_context_t *ec = VM_RUNNING(s->thread); ec; ec = rb_fiber_task_resumer(ec)) {
+        if (vm_in_handler_p(ec) || (ec == s->main.base ? s->main_holds : vm_fiber_blocking_p(ec))) return true;
+        if (ec == s->current->base) break;
+    }
+    return false;
+}
+
 static bool
 slice_may_end_p(const struct scheduler *s)
 {
     const struct task *task = s->current;
 
-    if (task->wait || task->must_not_switch || vm_in_handler_p(VM_RUNNING(s->thread)) || !rb_builtin_scheduler_current_p()) return false;
+    if (task->wait || task->must_not_switch || slice_held_p(s) || !rb_builtin_scheduler_current_p()) return false;
 
     /* The thread's own sleeps and calls on descriptors are not the task's to take along. */
     return VM_STATUS(s->thread) == THREAD_RUNNABLE && !rb_thread_task_in_io_call_p(s->thread);
@@ -38,9 +49,12 @@ slice_give_way(struct scheduler *s, struct ticker *ticker)
     int error = errno;
 
     wait.spares_timeouts = true;
-    ticker->spent_due = deadline_after(ticker->slice);
     s->next_poll = 0;
+
+    /* A newcomer must not put off the turn of those that are in line. */
+    if (!line_first(&ticker->spent) || ticker->resumed == s->current) ticker->spent_due = deadline_after(ticker->slice);
     wait_among(&ticker->spent, &wait);
+    ticker->resumed = s->current;
     errno = error;
 }
 
@@ -74,7 +88,9 @@ slice_promote(struct scheduler *s, struct ticker *ticker)
     if (!line_first(&ticker->spent) || (s->ready_count && rb_hrtime_now() < ticker->spent_due)) return;
 
     ticker->spent_due = deadline_after(ticker->slice);
-    slice_wake_first(ticker);
+    do {
+        slice_wake_first(ticker); /* it is not queued if its trap handler is waiting */
+    } while (!s->ready_count && line_first(&ticker->spent));
 }
 
 static void

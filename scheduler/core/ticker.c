@@ -26,6 +26,7 @@ struct ticker {
     /* core/slice.c */
     struct ccan_list_head spent; /* of struct waiter: those that have used up a slice */
     rb_hrtime_t spent_due;       /* when the first of them goes on, whoever else is ready */
+    const struct task *resumed;  /* the last of them to go on; only compared */
 
     /* Shared with the worker. */
     rb_atomic_t run; /* odd while a task runs */
