@@ -16,7 +16,7 @@
 struct timed_call {
     void *(*function)(void *);
     void *data;
-    rb_hrtime_t duration;
+    rb_hrtime_t duration; /* 0 until it has run */
 };
 
 static void *
@@ -27,7 +27,7 @@ slow_call_time(void *argument)
     void *result = timed->function(timed->data);
     int error = errno;
 
-    timed->duration = rb_hrtime_now() - start;
+    timed->duration = rb_hrtime_now() - start + 1;
     errno = error;
     return result;
 }
@@ -67,6 +67,18 @@ slow_call_learn(struct blocking_layer *layer, st_data_t key, const struct timed_
     }
 }
 
+/* Leaves the check for interrupts after the call to the caller. */
+static void
+slow_call_in_place(struct nogvl_call *call, const struct timed_call *timed)
+{
+    do {
+        if (!(call->flags & RB_NOGVL_INTR_FAIL)) RUBY_VM_CHECK_INTS(GET_EC());
+        call->outcome.result = rb_nogvl(call->function, call->data, call->unblock, call->unblock_data, call->flags | RB_NOGVL_BRIEF | RB_NOGVL_INTR_FAIL);
+        call->outcome.saved_errno = errno;
+    } while (!timed->duration && !(call->flags & RB_NOGVL_INTR_FAIL));
+    call->made = true;
+}
+
 static void
 slow_call_perform(struct scheduler *s, struct nogvl_call *call)
 {
@@ -79,12 +91,13 @@ slow_call_perform(struct scheduler *s, struct nogvl_call *call)
     call->function = slow_call_time;
     call->data = &timed;
     if (st_is_member(s->blocking->slow_calls, key)) nogvl_perform(s, call);
-    if (!call->made) {
-        call->outcome.result = rb_nogvl(slow_call_time, &timed, call->unblock, call->unblock_data, call->flags | RB_NOGVL_BRIEF);
-        call->outcome.saved_errno = errno;
-        call->made = true;
-    }
+
+    bool in_place = !call->made;
+    if (in_place) slow_call_in_place(call, &timed);
     if (timed.duration && s->blocking->threshold) slow_call_learn(s->blocking, key, &timed);
+
+    /* Only now, or each fiber that gets a turn here would hold the thread as well. */
+    if (in_place && !(call->flags & RB_NOGVL_INTR_FAIL)) vm_check_interrupts_blocking(GET_EC());
 }
 
 static void

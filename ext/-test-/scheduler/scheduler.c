@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #if defined(__linux__) && defined(__has_include)
@@ -98,6 +99,33 @@ bug_offload(VALUE self, VALUE fd)
     struct offload_call call = {.fd = NUM2INT(fd), .callback = rb_block_given_p() ? rb_block_proc() : Qnil};
 
     return (VALUE)rb_nogvl(offload_poll, &call, RUBY_UBF_IO, NULL, RB_NOGVL_OFFLOAD_SAFE);
+}
+
+struct unmarked_call {
+    int milliseconds;
+    pthread_t thread;
+};
+
+static void *
+unmarked_poll(void *argument)
+{
+    struct unmarked_call *call = argument;
+
+    call->thread = pthread_self();
+    if (call->milliseconds) poll(NULL, 0, call->milliseconds);
+    errno = EDOM;
+    return argument;
+}
+
+/* Sleeps in a function that is not marked as safe for a worker. Returns whether one ran it. */
+static VALUE
+bug_unmarked(VALUE self, VALUE milliseconds)
+{
+    struct unmarked_call call = {.milliseconds = NUM2INT(milliseconds)};
+
+    errno = 0;
+    if (rb_thread_call_without_gvl(unmarked_poll, &call, RUBY_UBF_IO, NULL) != &call || errno != EDOM) rb_raise(rb_eRuntimeError, "lost the result or errno");
+    return pthread_equal(call.thread, pthread_self()) ? Qfalse : Qtrue;
 }
 
 /* As a C library does, without telling Ruby. */
@@ -269,6 +297,7 @@ Init_scheduler(void)
     rb_define_module_function(module, "wait_for_single_fd", bug_wait_for_single_fd, 3);
     rb_define_module_function(module, "fd_select", bug_fd_select, 2);
     rb_define_module_function(module, "offload", bug_offload, 1);
+    rb_define_module_function(module, "unmarked", bug_unmarked, 1);
     rb_define_module_function(module, "close", bug_close, 1);
     rb_define_module_function(module, "lend_slot", bug_lend_slot, 0);
     rb_define_module_function(module, "store", bug_store, 1);

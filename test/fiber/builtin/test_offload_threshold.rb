@@ -1,0 +1,136 @@
+# frozen_string_literal: true
+
+require_relative "helper"
+
+class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
+  def setup
+    super
+    require "-test-/scheduler"
+  end
+
+  def test_setting
+    scheduler = Fiber::BuiltinScheduler.new
+    assert_nil scheduler.offload_threshold
+    [0, -1, Float::NAN, Float::INFINITY].each { |bad| assert_raise(ArgumentError) { scheduler.offload_threshold = bad } }
+    assert_raise(TypeError) { scheduler.offload_threshold = "1" }
+    scheduler.offload_threshold = 2
+    assert_in_delta 2.0, scheduler.offload_threshold, 1e-12
+  end
+
+  def test_off_by_default
+    assert_in_fibers([false, false]) { Array.new(2) { moved?(5) } }
+  end
+
+  def test_slow_call_moves_until_it_is_turned_off
+    [:builtin, logging_scheduler].each do |kind|
+      offloading(0.001, kind) do |scheduler|
+        assert_equal [false, true, true], Array.new(3) { moved?(5) }
+        scheduler.offload_threshold = nil
+        assert_false moved?(5)
+      end
+    end
+  end
+
+  def test_brief_calls_stay
+    offloading(10) { assert_equal [false], Array.new(100) { moved?(0) }.uniq }
+  end
+
+  def test_call_that_has_become_brief_returns
+    offloading(0.02) do
+      moved?(30)
+      assert moved?(0)
+      assert(1000.times.any? { !moved?(0) })
+    end
+  end
+
+  def test_stays_in_a_blocking_section
+    offloading do
+      moved?(5)
+      assert_equal [false, true], [Fiber.blocking { moved?(5) }, moved?(5)]
+    end
+  end
+
+  def test_cancellation
+    offloading do
+      moved?(5)
+      assert_equal(Timeout::Error, outcome { Timeout.timeout(0.01) { moved?(-1) } })
+      assert_equal IOError, Fiber.schedule { outcome { moved?(-1) } }.tap { _1.raise(IOError) }.value
+      assert_nil Fiber.schedule { moved?(-1) }.kill.value
+    end
+  end
+
+  def test_only_the_first_call_holds_the_thread_under_time_slices
+    offloading do |scheduler|
+      scheduler.time_slice = 0.001
+      assert_equal [false, true, true], Array.new(3) { Fiber.schedule { moved?(30) } }.map(&:value)
+    end
+  end
+
+  def test_calls_of_core_stay
+    offloading(1e-9) do |scheduler|
+      statuses = Array.new(2) { Process.wait2(spawn("true")).last.success? }
+      masks = Array.new(2) { Dir.chdir(".") { Process.getpriority(Process::PRIO_PROCESS, 0) } }
+      before = scheduler.stats[:offloads]
+      3.times { 7**20_000 / 3**10_000 }
+      assert_equal [[true, true], 1, before], [statuses, masks.uniq.size, scheduler.stats[:offloads]]
+    end
+  end
+
+  def test_fiddle_keeps_errno_and_tells_functions_apart
+    needs "fiddle"
+    offloading(1e-9) do |scheduler|
+      close, chdir = [["close", :int], ["chdir", :voidp]].map { |name, type| libc(name, [type], :int) }
+      calls = [[close, -1], [close, -1], [chdir, ""], [chdir, ""]]
+      results = calls.map { |function, argument| [function.call(argument), Fiddle.last_error, scheduler.stats[:offloads]] }
+      assert_equal [[-1, Errno::EBADF::Errno, 0], [-1, Errno::EBADF::Errno, 1], [-1, Errno::ENOENT::Errno, 1], [-1, Errno::ENOENT::Errno, 2]], results
+    end
+  end
+
+  def test_fiddle_closure_runs_in_the_calling_fiber
+    needs "fiddle"
+    offloading do |scheduler|
+      qsort = libc("qsort", %i[voidp size_t size_t voidp], :void)
+      callers = []
+      compare = Fiddle::Closure::BlockCaller.new(Fiddle::TYPE_INT, [Fiddle::TYPE_VOIDP] * 2) do |left, right|
+        callers << Fiber.current
+        sleep 0.002
+        left[0] <=> right[0]
+      end
+      assert_equal ["abc"] * 2, Array.new(2) { (+"cab").tap { qsort.call(_1, 3, 1, compare) } }
+      assert_equal [[Fiber.current], 1], [callers.uniq, scheduler.stats[:offloads]]
+      callers.freeze
+      assert_raise(FrozenError) { qsort.call(+"cab", 3, 1, compare) }
+    ensure
+      compare&.free
+    end
+  end
+
+  def test_openssl_key_generation
+    needs "openssl"
+    offloading(1e-9) do |scheduler|
+      keys = Array.new(2) { OpenSSL::PKey.generate_key("RSA", rsa_keygen_bits: 1024) }
+      assert(keys.all? { _1.verify("SHA256", _1.sign("SHA256", "text"), "text") })
+      assert_raise(OpenSSL::PKey::PKeyError) { OpenSSL::PKey.generate_key("EC") }
+      assert_equal(:stopped, OpenSSL::PKey.generate_key("RSA", rsa_keygen_bits: 1024) { break :stopped })
+      assert_equal 2, scheduler.stats[:offloads]
+    end
+  end
+
+  private
+
+  def moved?(milliseconds) = Bug::Scheduler.unmarked(milliseconds)
+  def libc(name, arguments, result) = Fiddle::Function.new(Fiddle::Handle::DEFAULT[name], arguments, result)
+
+  def needs(library)
+    EnvUtil.suppress_warning { require library }
+  rescue LoadError
+    omit "needs #{library}"
+  end
+
+  def offloading(threshold = 0.001, kind = :builtin)
+    scheduled(kind) do |scheduler|
+      scheduler.offload_threshold = threshold
+      yield scheduler
+    end
+  end
+end
