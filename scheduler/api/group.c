@@ -169,6 +169,16 @@ group_retire(struct task *task)
     group_changed(group);
 }
 
+/* The task that is in the block, if any. Another than its owner may have resumed an Enumerator. */
+static struct task *
+group_runner(const struct group *group)
+{
+    if (!group->ec || !group->owner || vm_fiber_yielding_p(group->ec)) return NULL;
+
+    struct task *task = task_containing(group->ec);
+    return task && task->life != TASK_DONE ? task : group->owner;
+}
+
 /* An error that the group cannot raise, since something else has come first. */
 static void
 group_report(VALUE fiber, VALUE error)
@@ -198,7 +208,7 @@ group_take_failure(struct task *task)
     /* An exception, not a kill or a throw: a transaction must see that it has failed. */
     VALUE cancellation = rb_exc_new_cstr(eGroupCancel, "a member of the group has failed");
     group->cancellation = cancellation;
-    if (group->ec && group->owner && !vm_fiber_yielding_p(group->ec)) task_interrupt(group->owner, cancellation);
+    if (group_runner(group)) task_interrupt(group_runner(group), cancellation);
     return true;
 }
 

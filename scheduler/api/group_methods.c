@@ -69,6 +69,7 @@ group_hurry(const struct group *group)
 struct departure {
     int state;
     VALUE error;
+    bool unrelated; /* to the block's cancellation */
 };
 
 /* Waits for the members, whatever comes meanwhile. */
@@ -76,20 +77,24 @@ static void
 group_end(struct group *group, struct departure *departure)
 {
     rb_execution_context_t *ec = GET_EC();
+    VALUE interrupts = VM_INTERRUPTS(GET_THREAD());
+    long pending = RARRAY_LEN(interrupts);
 
     group->ec = NULL;
-    if (group->cancellation) rb_ary_delete_same(VM_INTERRUPTS(GET_THREAD()), group->cancellation);
+    if (group->cancellation) rb_ary_delete_same(interrupts, group->cancellation);
+    departure->unrelated = RARRAY_LEN(interrupts) < pending;
     if (departure->state) group_stop(group, GROUP_ABANDONED);
 
     while (group->member_count) {
         int state;
 
-        VM_ERRINFO(ec) = Qnil;
+        /* As in an ensure block, it is the cause of whatever replaces it. */
+        VM_ERRINFO(ec) = departure->state == TAG_RAISE && departure->error != group->cancellation ? departure->error : Qnil;
         rb_protect(group_drain_firmly, (VALUE)group, &state);
         if (!state) break;
 
         if (group->state != GROUP_OPEN && state == TAG_RAISE && failure_concerns_main_p(VM_ERRINFO(ec))) group_hurry(group);
-        if (departure->state != TAG_FATAL) *departure = (struct departure){state, VM_ERRINFO(ec)};
+        if (departure->state != TAG_FATAL) *departure = (struct departure){state, VM_ERRINFO(ec), true};
         group_stop(group, GROUP_ABANDONED);
     }
 
@@ -99,7 +104,7 @@ group_end(struct group *group, struct departure *departure)
 }
 
 /* A member's error comes before whatever the block made of its cancellation, but
- * not before a kill, a signal, a Timeout or a throw. The other one is printed. */
+ * not before a kill, a signal, a Timeout or a throw. The other one is reported. */
 static void
 group_settle(const struct group *group, struct departure departure, VALUE outer_error)
 {
@@ -109,11 +114,11 @@ group_settle(const struct group *group, struct departure departure, VALUE outer_
     VM_ERRINFO(GET_EC()) = outer_error;
     if (!NIL_P(failure)) {
         if (!departure.state || (raised && (departure.error == group->cancellation || departure.error == failure))) rb_exc_raise(failure);
-        if (raised && RTEST(rb_obj_is_kind_of(departure.error, rb_eStandardError))) {
+        if (raised && !departure.unrelated && RTEST(rb_obj_is_kind_of(departure.error, rb_eStandardError))) {
             group_report(rb_fiber_current(), departure.error);
             rb_exc_raise(failure);
         }
-        group_report(group->failed_fiber, failure);
+        if (!failure_hand_over(failure_task(group->failed_fiber))) group_report(group->failed_fiber, failure);
     }
     if (!departure.state) return;
 
@@ -183,7 +188,7 @@ group_limit_argument(int argc, const VALUE *argv)
  *    end
  *
  *  A member's first error cancels the others and the block, and is raised from
- *  here. Errors that come of the cancelling are printed.
+ *  here. The members' other errors go to Fiber::BuiltinScheduler#on_error, or are printed.
  *
  *  On a thread with no scheduler, the built-in one is installed for the block.
  *  Under any other, this raises FiberError.
@@ -209,7 +214,7 @@ group_check_open(const struct group *group)
     if (group->scheduler != current_scheduler()) rb_raise(eFiberError, group->scheduler->backend ? "the group belongs to another thread" : "the group's scheduler is closed");
     if (group->state == GROUP_OPEN) return;
 
-    if (group->cancellation && group->ec && group->owner == group->scheduler->current) {
+    if (group->cancellation && group_runner(group) == group->scheduler->current) {
         rb_ary_delete_same(VM_INTERRUPTS(GET_THREAD()), group->cancellation);
         rb_exc_raise(group->cancellation);
     }
