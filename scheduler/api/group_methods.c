@@ -218,6 +218,7 @@ group_check_open(const struct group *group)
         rb_ary_delete_same(VM_INTERRUPTS(GET_THREAD()), group->cancellation);
         rb_exc_raise(group->cancellation);
     }
+    vm_check_interrupts_blocking(GET_EC()); /* a member may have deferred its kill until it would wait */
     rb_raise(eFiberError, "the group is being cancelled");
 }
 

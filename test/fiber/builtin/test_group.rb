@@ -157,6 +157,23 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
     end
   end
 
+  def test_scheduling_during_cancellation
+    { never: [FiberError], on_blocking: [] }.each do |timing, expected|
+      assert_anywhere(expected) do |log|
+        gate = Thread::Queue.new
+        Fiber.group do |group|
+          group.schedule do
+            Thread.handle_interrupt(Object => timing) do
+              Thread.handle_interrupt(Object => :never) { gate.pop }
+              log << outcome { group.schedule { log << :ran } }
+            end
+          end
+          break gate.close
+        end
+      end
+    end
+  end
+
   def test_rescued_error_is_not_printed
     assert_program("p outcome { Fiber.group { |group| group.schedule { raise IOError } } }", %w[IOError])
   end
