@@ -55,6 +55,7 @@ slice_give_way(struct scheduler *s, struct ticker *ticker)
     if (!line_first(&ticker->spent) || ticker->resumed == s->current) ticker->spent_due = deadline_after(ticker->slice);
     wait_among(&ticker->spent, &wait);
     ticker->resumed = s->current;
+    vm_recheck_interrupts(s->thread, wait.ec); /* the caller's check may be a blocking one, which ours was not */
     errno = error;
 }
 
