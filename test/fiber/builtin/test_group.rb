@@ -408,7 +408,7 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
       Fiber.group do |outer|
         outer.schedule { Fiber.group { |inner| inner.schedule { sleep } } }
         scheduler.dump(StringIO.new(text = +""))
-        assert_equal [[2, "::Group"], [4, nil], [6, "::Group"], [8, nil]], text.scan(/^( +)#<Fiber(::Group)?:0x/).map { [_1.size, _2] }
+        assert_equal([[2, "::Group"], [4, nil], [6, "::Group"], [8, nil]], text.scan(/^( +)#<Fiber(::Group)?:0x/).map { [_1.size, _2] })
         outer.cancel
       end
     end

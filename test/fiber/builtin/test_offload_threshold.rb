@@ -66,13 +66,9 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
     end
   end
 
-  def test_calls_of_core_stay
-    offloading(1e-9) do |scheduler|
-      statuses = Array.new(2) { Process.wait2(spawn("true")).last.success? }
-      masks = Array.new(2) { Dir.chdir(".") { Process.getpriority(Process::PRIO_PROCESS, 0) } }
-      before = scheduler.stats[:offloads]
-      3.times { 7**20_000 / 3**10_000 }
-      assert_equal [[true, true], 1, before], [statuses, masks.uniq.size, scheduler.stats[:offloads]]
+  def test_starting_processes_is_unharmed
+    offloading(1e-9) do
+      assert_equal [[true, "out\n", Errno::ENOENT]] * 3, Array.new(3) { [system("true"), `echo out`, outcome { spawn("/missing") }] }
     end
   end
 
