@@ -26,7 +26,7 @@ struct group {
 
     size_t limit;
     size_t places;         /* that are held, or promised to a task that is about to start */
-    size_t stalled_places; /* whose members are themselves waiting for a place */
+    size_t stalled_places; /* whose members are waiting for a place, or for other members */
     struct ccan_list_head applicants; /* of struct waiter */
 };
 
@@ -94,6 +94,53 @@ group_count_place(const struct scheduled_task *member, int change)
 {
     member->group->places += change;
     if (member->place_waits) member->group->stalled_places += change;
+}
+
+/* The member whose place is of no use while `task` waits: itself, or one that it works for. */
+static struct scheduled_task *
+group_member_behind(const struct group *group, const struct task *task)
+{
+    for (; task && !task_main_p(task); task = group_owner_of(task)) {
+        if (scheduled_of(task)->group == group) return scheduled_of(task);
+    }
+    return NULL;
+}
+
+/* `member`, if any, begins or ends a wait that only a free place may end. */
+static void
+group_count_stall(struct scheduled_task *member, int change)
+{
+    bool holds_place = member && member->group && !member->background;
+
+    if (holds_place) group_count_place(member, -1);
+    if (member) member->place_waits += change;
+    if (holds_place) group_count_place(member, 1);
+}
+
+/* The current task is about to wait for `tasks`, which may be waiting for a place in
+ * turn. Returns the fiber of the member that this stalls, or nil. */
+static VALUE
+group_join_begin(struct task *const *tasks, long count)
+{
+    const struct group *group = scheduled_of(tasks[0])->group;
+    struct scheduled_task *member = group ? group_member_behind(group, group->scheduler->current) : NULL;
+
+    if (!member) return Qnil;
+
+    for (long i = 1; i < count; i++) {
+        if (scheduled_of(tasks[i])->group != group) return Qnil;
+    }
+    group_count_stall(member, 1);
+    group_changed(group);
+    return task_fiber(&member->core);
+}
+
+static void
+group_join_end(VALUE fiber)
+{
+    struct task *task = NIL_P(fiber) ? NULL : failure_task(fiber);
+
+    if (task && !task_main_p(task)) group_count_stall(scheduled_of(task), -1); /* or else it has forked */
 }
 
 /* The caller, if it is one of them, is left for the last. */

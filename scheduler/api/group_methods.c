@@ -222,32 +222,11 @@ group_check_open(const struct group *group)
     rb_raise(eFiberError, "the group is being cancelled");
 }
 
-/* The member whose place is of no use while `task` waits: itself, or one that it works for. */
-static struct scheduled_task *
-group_member_behind(const struct group *group, const struct task *task)
-{
-    for (; task && !task_main_p(task); task = group_owner_of(task)) {
-        if (scheduled_of(task)->group == group) return scheduled_of(task);
-    }
-    return NULL;
-}
-
 struct application {
     struct group *group;
     struct scheduled_task *member;
     struct waiter waiter;
 };
-
-static void
-application_count(const struct application *application, int change)
-{
-    struct scheduled_task *member = application->member;
-    bool holds_place = member && member->group && !member->background;
-
-    if (holds_place) group_count_place(member, -1);
-    if (member) member->place_waits += change;
-    if (holds_place) group_count_place(member, 1);
-}
 
 static VALUE
 application_wait(VALUE argument)
@@ -275,7 +254,7 @@ application_end(VALUE argument)
     struct application *application = (struct application *)argument;
 
     ccan_list_del(&application->waiter.node);
-    application_count(application, -1);
+    group_count_stall(application->member, -1);
     group_changed(application->group);
     return Qnil;
 }
@@ -293,7 +272,7 @@ group_take_place(struct group *group)
     VALUE member = application.member ? task_fiber(&application.member->core) : Qnil;
 
     line_join(&group->applicants, &application.waiter, task);
-    application_count(&application, 1);
+    group_count_stall(application.member, 1);
     rb_ensure(application_wait, (VALUE)&application, application_end, (VALUE)&application);
     RB_GC_GUARD(member);
 }
@@ -305,8 +284,8 @@ group_take_place(struct group *group)
  *  Does what Fiber.schedule does, and makes the fiber a member. At the limit, it
  *  first waits until a member has ended.
  *
- *  A member may schedule more. If all of them are waiting to do so, one is let
- *  through above the limit, since none could end otherwise.
+ *  A member may schedule more. If all of them are waiting to do so, or for each
+ *  other's end, one is let through above the limit, since none could end otherwise.
  *
  *  Raises FiberError after the group has ended, and on another thread.
  */

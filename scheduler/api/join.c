@@ -39,6 +39,10 @@ join_winner(const struct join *join)
     return winner;
 }
 
+/* api/group.c */
+static VALUE group_join_begin(struct task *const *tasks, long count);
+static void group_join_end(VALUE fiber);
+
 static void
 join_park(struct join *join)
 {
@@ -51,7 +55,9 @@ join_park(struct join *join)
         line_join(&scheduled_of(join->tasks[i])->joiners, &join->waiters[i], s->current);
         join->waiters[i].wait = &wait;
     }
+    volatile VALUE stalled = join->deadline == NO_DEADLINE ? group_join_begin(join->tasks, join->count) : Qnil; /* api/group.c */
     VM_PROTECT(ec, state, wait_park(s, &wait));
+    group_join_end(stalled); /* api/group.c */
     for (long i = 0; i < join->count; i++) ccan_list_del(&join->waiters[i].node);
 
     if (state != TAG_NONE) EC_JUMP_TAG(ec, state);

@@ -259,6 +259,7 @@ struct offload {
 
     struct task_wait *wait;
     bool cancelling;
+    bool reminds; /* its next callback finds `error` pending */
     bool done;
     VALUE error; /* what ended the wait, if it did not return */
 };

@@ -26,11 +26,34 @@ offload_run_callback(VALUE argument)
     return (VALUE)job->callback(job->callback_value);
 }
 
-static void
-offload_serve_callback(struct pool_job *job)
+/* An unblocking function may only ask the call to check for interrupts, as OpenSSL's
+ * does. That check must find the one that we have caught. */
+static VALUE
+offload_run_interrupted_callback(VALUE argument)
 {
+    struct offload *offload = (struct offload *)argument;
+    rb_thread_t *th = GET_THREAD();
+    VALUE masks = rb_ary_dup(VM_MASKS(th));
     int state;
-    VALUE result = rb_protect(offload_run_callback, (VALUE)job, &state);
+
+    offload->reminds = false;
+    rb_ary_clear(VM_MASKS(th));
+    rb_ary_unshift(VM_INTERRUPTS(th), offload->error);
+    vm_recheck_interrupts(th, GET_EC());
+
+    VALUE result = rb_protect(offload_run_callback, (VALUE)&offload->job, &state);
+    rb_ary_replace(VM_MASKS(th), masks);
+    if (RARRAY_LEN(VM_INTERRUPTS(th)) && RARRAY_AREF(VM_INTERRUPTS(th), 0) == offload->error) rb_ary_shift(VM_INTERRUPTS(th));
+    if (state) rb_jump_tag(state);
+    return result;
+}
+
+static void
+offload_serve_callback(struct offload *offload)
+{
+    struct pool_job *job = &offload->job;
+    int state;
+    VALUE result = offload->reminds ? rb_protect(offload_run_interrupted_callback, (VALUE)offload, &state) : rb_protect(offload_run_callback, (VALUE)job, &state);
 
     rb_pool_answer(job, state ? NULL : (void *)result);
     if (state) rb_jump_tag(state);
@@ -68,7 +91,7 @@ offload_await(VALUE argument)
 
         offload->grace = 0;
         if (state == JOB_CALLING) {
-            offload_serve_callback(&offload->job);
+            offload_serve_callback(offload);
             continue;
         }
         if (offload->cancelling) {
@@ -119,6 +142,7 @@ offload_finish(struct offload *offload)
         offload->wait = NULL;
         offload->cancelling = true;
         offload->error = VM_ERRINFO(ec);
+        offload->reminds = offload->unblock && offload->unblock != RUBY_UBF_IO && (state == TAG_RAISE || offload->error == RUBY_FATAL_TASK_KILLED);
     }
     VM_PINS(ec)--;
 
@@ -146,7 +170,7 @@ static int
 offload_submit(struct offload *offload, void *(*function)(void *), void *data)
 {
     offload->job = (struct pool_job){.function = function, .data = data, .inbox = offload->scheduler->inbox};
-    offload->cancelling = offload->done = false;
+    offload->cancelling = offload->reminds = offload->done = false;
     return rb_pool_submit(&offload->job);
 }
 

@@ -250,6 +250,17 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
     end
   end
 
+  def test_members_wait_for_their_own_members_at_the_limit
+    [1, 2, 5].each do |limit|
+      assert_anywhere([8]) do |log|
+        Fiber.group(limit:) do |group|
+          fibonacci = ->(n) { group.schedule { sleep(0) && n < 2 ? n : [n - 1, n - 2].map(&fibonacci).sum(&:value) } }
+          log << fibonacci.call(6).value
+        end
+      end
+    end
+  end
+
   def test_member_of_an_inner_group_schedules_at_the_outer_limit
     assert_anywhere([:ran]) do |log|
       Fiber.group(limit: 1) { |outer| outer.schedule { Fiber.group { |inner| inner.schedule { outer.schedule { log << :ran } } } } }

@@ -112,6 +112,18 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
     end
   end
 
+  # Uncancelled, this would take many minutes.
+  def test_openssl_key_generation_is_cancelled
+    needs "openssl"
+    offloading(1e-9) do |scheduler|
+      generate = proc { OpenSSL::PKey.generate_parameters("DH", dh_paramgen_prime_len: 8192) }
+      OpenSSL::PKey.generate_parameters("DSA", dsa_paramgen_bits: 1024)
+      assert_equal(Timeout::Error, outcome { Timeout.timeout(0.01, &generate) })
+      assert_nil Fiber.schedule(&generate).kill.value
+      assert_equal 2, scheduler.stats[:offloads]
+    end
+  end
+
   private
 
   def moved?(milliseconds) = Bug::Scheduler.unmarked(milliseconds)

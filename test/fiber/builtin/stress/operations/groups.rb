@@ -2,7 +2,7 @@
 
 # However a group is left, which in the storm is often by Timeout, no member may outlive it.
 class Stress
-  outings fan_out: 30, fail_a_group: 20, race: 20, background: 20
+  outings fan_out: 30, fail_a_group: 20, race: 20, background: 20, branch: 20
 
   private
 
@@ -39,6 +39,15 @@ class Stress
     nap
   ensure
     running.pop
+  end
+
+  # Members schedule members and wait for them, with too few places for that.
+  def branch
+    leaves = audited_group(limit: pick([1, 2])) do |_, start|
+      grow = ->(depth) { start.call { depth.zero? ? (toss || nap) && 1 : Array.new(2) { grow.call(depth - 1) }.sum(&:value) } }
+      grow.call(2).value
+    end
+    check leaves == 4, "a group lost a member's member"
   end
 
   def fail_a_group
