@@ -57,7 +57,7 @@ bool rb_builtin_scheduler_await_signal(VALUE mutex, VALUE timeout);
 void rb_builtin_scheduler_block(VALUE blocker, VALUE timeout);
 bool rb_builtin_scheduler_lock_waits_p(VALUE mutex);
 bool rb_builtin_scheduler_unblock(VALUE blocker, VALUE fiber);
-void rb_builtin_scheduler_thread_woken(struct rb_thread_struct *th, bool by_name);
+bool rb_builtin_scheduler_thread_woken(struct rb_thread_struct *th, bool by_name);
 void rb_builtin_scheduler_pass(bool idle);
 void rb_builtin_scheduler_checkpoint(void);
 
@@ -90,7 +90,7 @@ void rb_builtin_scheduler_describe_deadlock(struct rb_thread_struct *th, VALUE m
 
 /* io/descriptor.c */
 void rb_builtin_scheduler_fd_closing(int fd);
-void rb_builtin_scheduler_fd_release(int fd, bool keep_gvl);
+void rb_builtin_scheduler_fd_release(int fd, bool closing, bool keep_gvl);
 
 /* io/readiness.c */
 VALUE rb_builtin_scheduler_io_wait(VALUE io, VALUE events, VALUE timeout);

@@ -49,11 +49,29 @@ exit_reopen(struct scheduler *s, VALUE earlier_error)
     else if (NIL_P(VM_FRONT(s->thread))) phase_attach(s, s->thread, s->front);
 }
 
+/* The thread has no scheduler or another one; or a proxy for ours that has yet to call it. */
+static void
+exit_unannounced(void (*finalize)(rb_execution_context_t *))
+{
+    VALUE front = VM_FRONT(GET_THREAD());
+
+    phase_last_proxied = NULL;
+    finalize(GET_EC());
+    if (phase_last_proxied) exit_reopen(phase_last_proxied, VM_ERRINFO(GET_EC()));
+    RB_GC_GUARD(front);
+}
+
 /* `finalize` closes the thread's scheduler, and reports what that raises. */
 void
 rb_builtin_scheduler_exit(void (*finalize)(rb_execution_context_t *), bool before_handlers)
 {
     struct scheduler *s = current_scheduler();
+
+    if (!s) {
+        exit_unannounced(finalize);
+        return;
+    }
+
     struct api_layer *api = api_of(s);
     rb_execution_context_t *ec = GET_EC();
     VALUE scheduler = s->self, error = VM_ERRINFO(ec);

@@ -9,9 +9,13 @@ fork_drop_waits(struct scheduler *s, struct task *task, bool survives)
         wait_unregister(s, wait);
         if (wait->ec != task->base) vm_set_task(wait->ec, NULL);
 
-        if (survives) wait->task = &s->main;
-        else rb_fiber_task_abandon(wait->ec);
-        if (survives && wait->kind == WAIT_SLEEP) s->sleeper_count++;
+        if (survives) {
+            wait->task = &s->main;
+            continue;
+        }
+        rb_fiber_task_abandon(wait->ec);
+        s->sleeper_count -= wait->kind == WAIT_SLEEP;
+        s->poller_count -= wait->polls;
     }
     task_dequeue(s, task);
     rb_thread_task_abandon_mutexes(&task->locals.mutexes);
@@ -60,7 +64,6 @@ rb_builtin_scheduler_atfork(rb_thread_t *th)
     children_after_fork(s, survivor); /* blocking/child.c */
     groups_after_fork(s); /* api/group.c */
     s->sleeping = false;
-    s->sleeper_count = 0;
     s->preempted.task = NULL;
     if (survivor != &s->main) s->job_count = 0;
     for (struct waiter *waiter; (waiter = line_first(&api_of(s)->draining)) != NULL;) ccan_list_del_init(&waiter->node);

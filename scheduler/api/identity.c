@@ -71,7 +71,7 @@ rb_builtin_scheduler_identity_interrupt(rb_thread_t *th, VALUE error)
     if (error == RUBY_FATAL_THREAD_KILLED) task_kill(task);
     else if (!NIL_P(error)) task_interrupt(task, error);
     else if (task != task->scheduler->current) sync_wake_task(task);
-    else if (vm_thread_blocking_p(task->scheduler->thread)) rb_thread_wakeup(vm_thread_object(task->scheduler->thread));
+    else vm_wake(task->scheduler->thread); /* it may be asleep in a blocking fiber */
 }
 
 VALUE

@@ -245,6 +245,7 @@ scheduler_shut_down(struct scheduler *s, int state)
 
     if (!phase_closed_p(s) && !s->live_count) {
         rb_fiber_task_trim_stacks(SIZE_MAX);
+        while (rb_fiber_task_unmap_stacks()) continue; /* vm/stack_size.c */
         s->next_trim = NO_DEADLINE;
         s->trim_left = 0;
         phase_detach(s, false);

@@ -76,13 +76,19 @@ phase_install(struct scheduler *s, rb_thread_t *th, VALUE front)
     if (!phase_attach(s, th, front)) rb_sys_fail(ruby_backend_name);
 }
 
+/* api/exit.c */
+static struct scheduler *phase_last_proxied; /* on the main thread; it may have been collected since */
+
 /* A scheduler behind a proxy learns that it is installed when the proxy first calls it. */
 static void
 phase_notice_proxy(struct scheduler *s, rb_thread_t *th)
 {
     VALUE front = VM_FRONT(th);
 
-    if (api_of(s)->phase == PHASE_INITIALIZED && !NIL_P(front) && !vm_scheduler(th) && vm_called_through_p(GET_EC(), front)) phase_install(s, th, front);
+    if (api_of(s)->phase != PHASE_INITIALIZED || NIL_P(front) || vm_scheduler(th) || !vm_called_through_p(GET_EC(), front)) return;
+
+    phase_install(s, th, front);
+    if (vm_main_thread_p(th)) phase_last_proxied = s; /* api/exit.c */
 }
 
 static void

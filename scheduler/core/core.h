@@ -80,6 +80,7 @@ struct task_wait {
     VALUE target;
     int events;
     bool spares_timeouts;
+    bool polls;                 /* it has no event, and its deadline is only the next try */
     int watch_count;
     struct watch *watches;
     rb_hrtime_t deadline;
@@ -224,7 +225,7 @@ struct scheduler {
     struct backend *backend; /* NULL unless it is installed */
     struct pool_inbox *inbox;
     struct loop_callbacks callbacks;
-    size_t watch_count, job_count, sleeper_count;
+    size_t watch_count, job_count, sleeper_count, poller_count;
     rb_hrtime_t next_poll;
     rb_hrtime_t next_trim;
     size_t trim_left;

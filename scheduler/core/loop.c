@@ -44,13 +44,14 @@ static void
 loop_trim_stacks(struct scheduler *s, rb_hrtime_t now)
 {
     if (now < s->next_trim) return;
+    if (!s->trim_left && rb_fiber_task_unmap_stacks()) return; /* vm/stack_size.c */
 
     if (!s->trim_left) s->trim_left = rb_fiber_task_spare_stacks(true);
 
     size_t batch = s->trim_left < TRIM_BATCH ? s->trim_left : TRIM_BATCH;
     rb_fiber_task_trim_stacks(batch);
     s->trim_left -= batch;
-    if (!s->trim_left) s->next_trim = rb_fiber_task_spare_stacks(false) ? now + TRIM_PERIOD : NO_DEADLINE;
+    if (!s->trim_left) s->next_trim = batch || rb_fiber_task_spare_stacks(false) ? now + TRIM_PERIOD : NO_DEADLINE;
 }
 
 static void

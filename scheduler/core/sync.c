@@ -229,15 +229,21 @@ rb_builtin_scheduler_unblock(VALUE blocker, VALUE fiber)
     return true;
 }
 
-/* Core wakes a thread by setting its status, which is not the preempted task's
- * now. With `by_name` it is Thread#wakeup, which otherwise means the main program. */
-void
+/* Core wakes a thread by setting its status, which is not the preempted task's now.
+ * `by_name` is Thread#wakeup, which means the main program; but it is also how a
+ * shielded IO#close is woken. Returns whether core has nothing more to do. */
+bool
 rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)
 {
     struct scheduler *s = vm_scheduler(th);
+    const struct task *holder = s->preempted.task && s->preempted.blocks_thread ? s->preempted.task : s->current;
 
-    if (s->preempted.task && s->preempted.blocks_thread) s->preempted.woken = true;
-    else if (by_name && (s->current == &s->main || !vm_thread_blocking_p(th))) sync_wake_task(&s->main);
+    if (by_name && (holder == &s->main || !holder->shields || !vm_fiber_blocking_p(task_running_fiber(holder)))) {
+        sync_wake_task(&s->main);
+        return s->current != &s->main;
+    }
+    if (holder == s->preempted.task) s->preempted.woken = true;
+    return false;
 }
 
 /* For a loop that waits for another task by polling. If it is `idle`, it has nothing else to do. */
@@ -246,7 +252,7 @@ rb_builtin_scheduler_pass(bool idle)
 {
     struct scheduler *s = current_scheduler();
 
-    if (idle) wait_for(s, WAIT_YIELD, Qnil, deadline_after(FIRST_RETRY_DELAY));
+    if (idle) wait_back_off(s, "lock", Qnil, &(rb_hrtime_t){0});
     else if (!vm_in_handler_p(VM_RUNNING(s->thread))) wait_for(s, WAIT_YIELD, Qnil, 0);
 }
 

@@ -276,6 +276,7 @@ rb_builtin_scheduler_task_mark(const rb_execution_context_t *ec)
     const struct task *task = vm_task(ec);
 
     rb_gc_mark(task->scheduler->self);
+    if (task->locals.mutexes) rb_thread_task_mark_owners(task->locals.mutexes);
     task_mark(task);
     if (task->scheduler->callbacks.mark_task) task->scheduler->callbacks.mark_task(task);
 }
@@ -289,6 +290,8 @@ tasks_mark(const struct scheduler *s)
     rb_gc_mark(vm_thread_object(s->thread));
     rb_gc_mark_movable(task_fiber(&s->main));
     task_mark(&s->main);
+    if (s->current != &s->main) rb_thread_task_mark_owners(*vm_mutexes(s->thread));
+    rb_thread_task_mark_owners(s->suspended_mutexes);
     if (s->finished) rb_gc_mark_movable(task_fiber(s->finished));
     ccan_list_for_each(&s->live, task, live_node) rb_gc_mark_movable(task_fiber(task));
 }

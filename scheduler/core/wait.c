@@ -13,6 +13,9 @@
 #define FIRST_RETRY_DELAY RB_HRTIME_PER_MSEC
 #define LAST_RETRY_DELAY (50 * RB_HRTIME_PER_MSEC)
 
+/* However many tasks are trying, they take at least this long for each try between them. */
+#define RETRY_SPACING (200 * RB_HRTIME_PER_USEC)
+
 static inline struct task_wait
 wait_new(struct scheduler *s, enum wait_kind kind, VALUE target, rb_hrtime_t deadline)
 {
@@ -33,6 +36,16 @@ wait_new_event(struct scheduler *s, const char *activity, VALUE target, rb_hrtim
 
     wait.activity = activity;
     return wait;
+}
+
+/* Makes `wait` end for another try after about `delay`, unless its own deadline comes first. */
+static void
+wait_poll_after(struct task_wait *wait, rb_hrtime_t delay)
+{
+    rb_hrtime_t crowding = wait->task->scheduler->poller_count * RETRY_SPACING;
+
+    if (!wait->polls) wait->deadline = earlier(wait->deadline, deadline_after(delay > crowding ? delay : crowding));
+    wait->polls = true;
 }
 
 static inline void
@@ -126,6 +139,7 @@ wait_park(struct scheduler *s, struct task_wait *wait)
     wait->outer = task->wait;
     task->wait = wait;
     s->sleeper_count += wait->kind == WAIT_SLEEP;
+    s->poller_count += wait->polls;
     if (LIKELY(s->backend)) vm_set_task(ec, task);
 
     VM_PINS(ec)++;
@@ -138,6 +152,7 @@ wait_park(struct scheduler *s, struct task_wait *wait)
     task_dequeue(s, task);
     if (vm_task(ec) == task && ec != task->base) vm_set_task(ec, owner);
     s->sleeper_count -= wait->kind == WAIT_SLEEP;
+    s->poller_count -= wait->polls;
     task->wait = wait->outer;
     if (wait->kind != WAIT_TURN) {
         task->has_waited = true;
@@ -190,7 +205,8 @@ wait_back_off(struct scheduler *s, const char *activity, VALUE target, rb_hrtime
 {
     *delay = *delay ? earlier(*delay * 2, LAST_RETRY_DELAY) : FIRST_RETRY_DELAY;
 
-    struct task_wait wait = wait_new_event(s, activity, target, deadline_after(*delay));
+    struct task_wait wait = wait_new_event(s, activity, target, NO_DEADLINE);
+    wait_poll_after(&wait, *delay);
     wait_park(s, &wait);
 }
 

@@ -207,22 +207,25 @@ struct descriptor_use {
     unsigned int close_count;
 };
 
-/* Its waiters, even those already woken, see the new close_count and raise. */
+/* The number is about to lose its file. Its waiters try again, on the next one. But
+ * if it is `closing`, even those already woken see the new close_count and raise. */
 static void
-descriptor_close(struct scheduler *s, struct descriptor *descriptor)
+descriptor_forget(struct scheduler *s, struct descriptor *descriptor, bool closing)
 {
     const struct descriptor_use *use;
 
-    descriptor->close_count++;
     descriptor->owner = 0;
     descriptor->unreported_error = 0; /* io/transfer.c */
     descriptor->reads_to_skip = descriptor->skip_length = 0; /* io/read_skip.c */
 
     if (descriptor->watched) descriptor_register(s, descriptor, 0);
     descriptor_wake_watches(s, descriptor);
+    ccan_list_for_each(&descriptor->jobs, use, node) offload_cancel(use->offload);
+    if (!closing) return;
+
+    descriptor->close_count++;
     descriptor_disband_line(&descriptor->readers, true);
     descriptor_disband_line(&descriptor->writers, true);
-    ccan_list_for_each(&descriptor->jobs, use, node) offload_cancel(use->offload);
 }
 
 static inline void
@@ -274,7 +277,7 @@ descriptor_stop_jobs(struct descriptor *descriptor, rb_hrtime_t patience)
 
 /* Other Ractors cannot have this IO. If they wait on the number, it is foreign to them. */
 static bool
-descriptors_close(int fd, bool stop_jobs, rb_hrtime_t patience)
+descriptors_forget(int fd, bool closing, bool stop_jobs, rb_hrtime_t patience)
 {
     const rb_thread_t *th;
     bool unused = true;
@@ -283,7 +286,7 @@ descriptors_close(int fd, bool stop_jobs, rb_hrtime_t patience)
         struct scheduler *s = vm_scheduler(th);
         struct descriptor *descriptor = s ? descriptor_find(s, fd) : NULL;
 
-        if (descriptor) descriptor_close(s, descriptor);
+        if (descriptor) descriptor_forget(s, descriptor, closing);
         if (descriptor && stop_jobs) unused &= descriptor_stop_jobs(descriptor, patience);
     }
     return unused;
@@ -294,7 +297,7 @@ rb_builtin_scheduler_fd_closing(int fd)
 {
     int error = errno;
 
-    descriptors_close(fd, false, 0);
+    descriptors_forget(fd, true, false, 0);
     errno = error;
 }
 
@@ -313,11 +316,11 @@ release_pause(void *unused)
 
 /* The number must not go to another file while a worker may still be about to use it. */
 void
-rb_builtin_scheduler_fd_release(int fd, bool keep_gvl)
+rb_builtin_scheduler_fd_release(int fd, bool closing, bool keep_gvl)
 {
     int error = errno;
 
-    for (rb_hrtime_t delay = 0, patience = RELEASE_PATIENCE; !descriptors_close(fd, true, patience);) {
+    for (rb_hrtime_t delay = 0, patience = RELEASE_PATIENCE; !descriptors_forget(fd, closing, true, patience);) {
         if (keep_gvl) continue;
 
         patience = 0;

@@ -51,6 +51,16 @@ socket_kind_of(int fd)
     return socket_timeout_p(fd, SO_RCVTIMEO) || socket_timeout_p(fd, SO_SNDTIMEO) ? FILE_TUNED_SOCKET : FILE_SOCKET;
 }
 
+/* SO_RCVLOWAT has been set somewhere. It is rare, and it changes what a read returns,
+ * so no socket is trusted from then on: it may be a duplicate of that one. */
+static bool socket_low_water_used;
+
+static inline void
+file_kind_refresh(struct rb_io *io)
+{
+    if (UNLIKELY(socket_low_water_used) && io->scheduling.file_kind == FILE_SOCKET) io->scheduling.file_kind = FILE_TUNED_SOCKET;
+}
+
 struct file_status {
     int fd;
     struct stat status;

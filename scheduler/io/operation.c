@@ -171,10 +171,12 @@ operation_perform(struct operation *op)
     enum ruby_tag_type state;
     volatile ssize_t result = -1;
 
+    /* As for a thread that was preempted here, the call has yet to begin. */
+    bool paused = wait_checkpoint(s);
     rb_io_check_closed(op->io);
     op->descriptor = descriptor_get(s, op->io->fd);
     op->close_count = op->descriptor->close_count;
-    if (wait_checkpoint(s) && operation_overtaken_p(op)) return -1;
+    if (paused && operation_overtaken_p(op)) return -1;
 
     operation_join_line(op);
     VM_PINS(ec)++;

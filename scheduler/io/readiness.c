@@ -77,7 +77,7 @@ readiness_park(struct scheduler *s, const struct readiness *request)
         wait.watches = &watch;
         wait.watch_count = 1;
         if (!descriptor_watch(s, descriptor, &wait, &watch, request->owner)) {
-            wait.deadline = earlier(wait.deadline, deadline_after(PROBE_INTERVAL));
+            wait_poll_after(&wait, PROBE_INTERVAL);
         }
 
         enum wait_state state = wait_park(s, &wait);

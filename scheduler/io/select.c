@@ -113,7 +113,7 @@ selection_park(struct scheduler *s, struct selection *selection, rb_hrtime_t dea
 
         if (watch->ready & (POLLHUP | POLLERR)) selection->selected[n].muted = true;
         if (selection->selected[n].muted || !descriptor_watch(s, descriptor, &wait, watch, descriptor->selected_by)) {
-            wait.deadline = earlier(wait.deadline, deadline_after(PROBE_INTERVAL));
+            wait_poll_after(&wait, PROBE_INTERVAL);
         }
     }
 

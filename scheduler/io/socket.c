@@ -24,6 +24,7 @@ socket_attempt(struct operation *op)
     ssize_t result;
 
     if (UNLIKELY(io->scheduling.file_kind == FILE_UNKNOWN)) io->scheduling.file_kind = socket_kind_of(io->fd);
+    file_kind_refresh(io);
 
     bool tuned = io->scheduling.file_kind == FILE_TUNED_SOCKET && call->flags && !impatient;
     if (socket_takes_dontwait_p(call) && !(tuned && blocking_mode_p(io->fd))) {
@@ -71,4 +72,5 @@ void
 rb_builtin_scheduler_socket_option(struct rb_io *io, int level, int option)
 {
     if (socket_option_tunes_p(level, option)) io->scheduling.file_kind = FILE_TUNED_SOCKET;
+    if (level == SOL_SOCKET && option == SO_RCVLOWAT) socket_low_water_used = true;
 }

@@ -106,7 +106,7 @@ transfer_on_stream(struct transfer *transfer)
     if (!operation_ready_p(op)) return -1;
 
     /* Parking would switch for a call that need not wait, or kill the task and lose its last words. */
-    bool in_place = s->aborting || (scheduler_blocking_p(s) && (op->direction == POLLIN || transfer_size(transfer) <= PIPE_BUF));
+    bool in_place = s->aborting || (scheduler_blocking_p(s) && (op->direction == POLLIN ? !terminal_times_out_p(op->descriptor->fd) : transfer_size(transfer) <= PIPE_BUF));
     if (!in_place && operation_offload(op, transfer_plainly, transfer, &result)) return result;
 
     /* A pipe that is ready has room for this much (pipe(7)). */
@@ -180,6 +180,7 @@ transfer_attempt_natively(struct transfer *transfer)
         io->scheduling.file_kind = FILE_UNKNOWN;
     }
     if (UNLIKELY(io->scheduling.file_kind == FILE_UNKNOWN) && transfer_identify(transfer, &result)) return result;
+    file_kind_refresh(io);
 
     if (io->scheduling.file_kind == FILE_SOCKET && !transfer->from) {
         /* macOS ignores MSG_DONTWAIT when sending (xnu, bsd/kern/uipc_socket.c, sosendcheck). */

@@ -13,6 +13,7 @@
 
 /* The fewest spare stacks that there have been since the scheduler last asked. */
 static size_t task_stacks_low_water;
+static bool task_stacks_trimmed; /* vm/stack_size.c */
 
 /* One allocation holds both, and they are freed together. */
 struct fiber_with_task {
@@ -203,6 +204,7 @@ rb_fiber_task_trim_stacks(size_t count)
     RB_VM_LOCK_ENTER();
     while (count-- && task_fiber_pool.warm_count > FIBER_POOL_INITIAL_SIZE) {
         fiber_pool_stack_release(fiber_pool_warm_pop(&task_fiber_pool), 0, TASK_STACK_ADVICE);
+        task_stacks_trimmed = true; /* vm/stack_size.c */
     }
     RB_VM_LOCK_LEAVE();
 }

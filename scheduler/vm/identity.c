@@ -56,7 +56,9 @@ rb_thread_task_identity_promote(rb_thread_t *identity, rb_execution_context_t *d
 
     th->self = identity->self;
     th->name = identity->name;
-    th->thgroup = identity->thgroup;
+    vm_inherit(th, identity);
+    th->report_on_exception = identity->report_on_exception;
+    th->abort_on_exception = identity->abort_on_exception;
     RTYPEDDATA_DATA(th->self) = th;
 
     identity->self = former;

@@ -4,7 +4,10 @@
 /* The frames below a task's block, and the tail of a wait above it, are ours. */
 #define TASK_STACK_ALLOWANCE ((size_t)16 * 1024)
 
-/* The pool never unmaps a stack, so under a limit it must leave the heap room. */
+/* Stacks are mapped and unmapped this many at a time, at most. */
+#define TASK_STACKS_PER_MAPPING 128
+
+/* Under a limit on address space, the heap must keep some room. */
 #define TASK_HEAP_RESERVE ((size_t)64 * 1024 * 1024)
 
 /* The RUBY_FIBER_* variables decide if they are set. */
@@ -28,7 +31,7 @@ task_address_space_p(size_t size)
 static void
 task_pool_expand(void)
 {
-    size_t count = task_fiber_pool.count < FIBER_POOL_ALLOCATION_MAXIMUM_SIZE ? task_fiber_pool.count : FIBER_POOL_ALLOCATION_MAXIMUM_SIZE;
+    size_t count = task_fiber_pool.count < TASK_STACKS_PER_MAPPING ? task_fiber_pool.count : TASK_STACKS_PER_MAPPING;
     size_t stride = task_fiber_pool.size + RB_PAGE_SIZE;
 
     while (count > 1 && !task_address_space_p(count * stride + TASK_HEAP_RESERVE)) count /= 2;
@@ -44,4 +47,66 @@ task_pool_expand(void)
 #else
     (void)allocation;
 #endif
+}
+
+/* Mappings that have left the pool, and are still to be unmapped. */
+static struct fiber_pool_allocation *task_doomed_mappings;
+
+/* While the mappings are sorted, a vacant stack has no `current`. */
+static bool
+task_mapping_vacant_p(const struct fiber_pool_allocation *allocation)
+{
+    for (size_t i = 0; i < allocation->count; i++) {
+        if (allocation->vacancies[i].stack.current) return false;
+    }
+    return true;
+}
+
+/* Takes the mappings that hold no stack in use out of the pool, all but the first. */
+static void
+task_pool_shrink(void)
+{
+    for (struct fiber_pool_vacancy *vacancy = task_fiber_pool.vacancies; vacancy; vacancy = vacancy->next) vacancy->stack.current = NULL;
+    task_fiber_pool.vacancies = NULL;
+
+    for (struct fiber_pool_allocation **link = &task_fiber_pool.allocations, *allocation; (allocation = *link) != NULL;) {
+        if (allocation->next && task_mapping_vacant_p(allocation)) {
+            *link = allocation->next;
+            task_fiber_pool.count -= allocation->count;
+            allocation->next = task_doomed_mappings;
+            task_doomed_mappings = allocation;
+            continue;
+        }
+
+        for (size_t i = 0; i < allocation->count; i++) {
+            struct fiber_pool_vacancy *vacancy = &allocation->vacancies[i];
+
+            if (vacancy->stack.current) continue;
+            fiber_pool_stack_reset(&vacancy->stack);
+            task_fiber_pool.vacancies = fiber_pool_vacancy_push(vacancy, task_fiber_pool.vacancies);
+        }
+        link = &allocation->next;
+    }
+}
+
+/* Giving a stack's pages back leaves its address space and its page table. This
+ * frees one mapping's worth, and returns false if there was none. */
+bool
+rb_fiber_task_unmap_stacks(void)
+{
+    struct fiber_pool_allocation *allocation;
+
+    RB_VM_LOCK_ENTER();
+    if (task_stacks_trimmed && !task_doomed_mappings) {
+        task_stacks_trimmed = false;
+        task_pool_shrink();
+    }
+    if ((allocation = task_doomed_mappings) != NULL) task_doomed_mappings = allocation->next;
+    RB_VM_LOCK_LEAVE();
+    if (!allocation) return false;
+
+    asan_unpoison_memory_region(allocation->base, allocation->count * allocation->stride, false);
+    munmap(allocation->base, allocation->count * allocation->stride);
+    ruby_xfree(allocation);
+    return true;
 }

@@ -65,6 +65,13 @@ rb_thread_task_move_mutexes(rb_mutex_t **to, rb_mutex_t **from)
     while (*from) task_mutex_push(to, *from);
 }
 
+/* A Mutex does not keep its owner alive, but the end of a task looks at it. */
+void
+rb_thread_task_mark_owners(const rb_mutex_t *mutexes)
+{
+    for (; mutexes; mutexes = mutexes->next_mutex) rb_gc_mark_movable(rb_fiberptr_self(mutexes->fiber));
+}
+
 void
 rb_thread_task_abandon_mutexes(rb_mutex_t **mutexes)
 {

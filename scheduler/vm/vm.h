@@ -25,6 +25,7 @@ void rb_fiber_task_check_jump(rb_fiber_t *target);
 void rb_fiber_task_release_stack(rb_execution_context_t *ec);
 size_t rb_fiber_task_spare_stacks(bool unused_lately);
 void rb_fiber_task_trim_stacks(size_t count);
+bool rb_fiber_task_unmap_stacks(void); /* vm/stack_size.c */
 void rb_fiber_task_abandon(rb_execution_context_t *ec);
 VALUE rb_fiber_task_blocking(VALUE (*function)(VALUE), VALUE argument);
 
@@ -40,6 +41,7 @@ VALUE rb_fiber_task_proc(const rb_execution_context_t *ec);
 void rb_thread_task_sleep(rb_thread_t *th, const uint64_t *timeout, bool deadlockable);
 VALUE rb_thread_task_without_gvl(rb_blocking_function_t *function, void *argument, rb_unblock_function_t *unblock, void *unblock_data, bool skippable);
 void rb_thread_task_move_mutexes(struct rb_mutex_struct **to, struct rb_mutex_struct **from);
+void rb_thread_task_mark_owners(const struct rb_mutex_struct *mutexes);
 void rb_thread_task_abandon_mutexes(struct rb_mutex_struct **mutexes);
 void rb_thread_task_release_mutexes(rb_thread_t *th, struct rb_mutex_struct **suspended);
 bool rb_thread_task_holds_p(const rb_thread_t *th, VALUE mutex);
@@ -133,9 +135,15 @@ vm_fiber_blocking_p(const rb_execution_context_t *ec)
 }
 
 static inline bool
+vm_main_thread_p(const rb_thread_t *th)
+{
+    return th == th->vm->ractor.main_thread;
+}
+
+static inline bool
 vm_signals_waiting_p(const rb_thread_t *th)
 {
-    return th == th->vm->ractor.main_thread && rb_signal_buff_size() > 0;
+    return vm_main_thread_p(th) && rb_signal_buff_size() > 0;
 }
 
 /* A trap handler, or a finalizer that runs as a postponed job. */
@@ -249,11 +257,11 @@ vm_locals_exchange(rb_thread_t *th, struct vm_locals *from, struct vm_locals *to
         vm_recheck_interrupts(th, to_ec);
     }
     if (UNLIKELY(th->top_wrapper | to->top_wrapper)) {
-        from->top_self = th->top_self;
+        from->top_self = th->top_wrapper ? th->top_self : Qfalse;
         from->top_wrapper = th->top_wrapper;
         th->top_self = to->top_wrapper ? to->top_self : th->vm->top_self;
         th->top_wrapper = to->top_wrapper;
-        to->top_wrapper = Qfalse;
+        to->top_self = to->top_wrapper = Qfalse;
     }
     if (th->keeping_mutexes || to->mutexes) {
         rb_thread_task_move_mutexes(&from->mutexes, &th->keeping_mutexes);
@@ -294,6 +302,14 @@ vm_inherit(rb_thread_t *heir, const rb_thread_t *creator)
 {
     heir->thgroup = creator->thgroup;
     heir->priority = creator->priority;
+}
+
+/* api/identity.c */
+static inline void
+vm_wake(rb_thread_t *th)
+{
+    rb_threadptr_interrupt(th);
+    if (th->status != THREAD_KILLED) th->status = THREAD_RUNNABLE;
 }
 
 /* blocking/slow_call.c */

@@ -26,6 +26,7 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
         calls << hook
         super(*arguments, &block)
       end
+      ruby2_keywords hook
     end
   end
 

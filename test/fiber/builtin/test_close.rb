@@ -187,4 +187,27 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
       sleep 10
     end
   end
+
+  def test_reopening_by_name_leaves_a_writer_alone
+    with_file do |path|
+      assert_like_threads(:done) do
+        log = closing(File.open(path, "a")).tap { |file| file.sync = true }
+        rotations = 0
+        writer = start { sleep(0.001) && (log.write("line\n") until rotations == 5).then { :done } }
+        5.times { sleep(0.002) && log.reopen(path) && (rotations += 1) }
+        writer.value
+      end
+    end
+  end
+
+  def test_a_file_that_is_reopened_on_a_pipe_waits_as_one
+    with_file do |path|
+      assert_like_threads(300_000) do
+        reader, writer = blocking(pipe)
+        file = closing(File.open(path, "w")).tap { |it| it.syswrite("x") }.reopen(writer)
+        reading = start { reader.read(300_000).size }
+        file.syswrite("x" * 300_000) && reading.value
+      end
+    end
+  end
 end

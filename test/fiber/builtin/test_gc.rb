@@ -86,4 +86,26 @@ class TestBuiltinSchedulerGC < BuiltinSchedulerTest
       assert_operator ObjectSpace.each_object(payload).count, :<, 20
     end
   end
+
+  def test_a_wrapped_load_leaves_nothing_behind_in_its_task
+    with_file("sleep 0") do |path|
+      assert_program(<<~RUBY, %w[main])
+        gates = Array.new(2) { Thread::Queue.new }
+        10.times { Fiber.schedule { load(#{path.dump}, true) && gates.first.pop.then { Thread.handle_interrupt(Object => :never) { gates.last.pop } } } }
+        Fiber.schedule do
+          gates.each { |gate| 2.times { sleep(0) && GC.start } && gate.close }
+          p eval("self", TOPLEVEL_BINDING)
+        end
+      RUBY
+    end
+  end
+
+  def test_the_fiber_that_holds_a_mutex_is_not_collected
+    assert_program(<<~RUBY, ["[true]", "false"])
+      locks = Array.new(200) { Thread::Mutex.new }
+      Fiber.schedule { locks.each { |lock| Enumerator.new { |out| lock.synchronize { out << 1 } }.next } && GC.start }
+      GC.start
+      p locks.map(&:locked?).uniq, Array.new(200) { Fiber.new { locks.any?(&:owned?) } }.any?(&:resume)
+    RUBY
+  end
 end

@@ -581,4 +581,15 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
       p Process.wait2(pid).last.success?
     RUBY
   end
+
+  def test_waking_the_main_thread_leaves_a_blocking_fiber_asleep
+    assert_program(<<~RUBY, %w[slept woken])
+      Fiber.schedule do
+        sleep 0
+        Fiber.blocking { due = now + 0.05; Thread.new { Thread.main.wakeup }; sleep 0.05; puts(now >= due ? "slept" : "early") }
+      end
+      Fiber.new { sleep }.resume
+      puts "woken"
+    RUBY
+  end
 end

@@ -126,4 +126,17 @@ class TestBuiltinSchedulerPolling < BuiltinSchedulerTest
   ensure
     mutex&.unlock
   end
+
+  def test_many_waits_that_have_no_event_try_no_more_often_than_a_few
+    assert_program(<<~RUBY, %w[true])
+      gate = Thread::Queue.new
+      tries = 0
+      pattern = -> { /\#{gate.pop}/o }
+      2000.times { Fiber.schedule(&pattern) }
+      Fiber.schedule do
+        TracePoint.new(:fiber_switch) { tries += 1 }.enable(target_thread: nil) { started = now; sleep 0.3; p tries < 2000 + (now - started) * 10_000 }
+        gate.close
+      end
+    RUBY
+  end
 end

@@ -108,4 +108,12 @@ class TestBuiltinSchedulerProxy < BuiltinSchedulerTest
       Fiber.schedule { Process.wait(fork { gate.close; p [Fiber.scheduler, parked.alive?] }); gate.close }
     RUBY
   end
+
+  def test_a_proxy_that_was_never_called_serves_at_exit_handlers
+    assert_process(<<~RUBY, %w[ran])
+      require "delegate"
+      Fiber.set_scheduler(SimpleDelegator.new(Fiber::BuiltinScheduler.new))
+      at_exit { Fiber.schedule { sleep(0.001) && puts("ran") } }
+    RUBY
+  end
 end

@@ -24,4 +24,20 @@ class TestBuiltinSchedulerStackMemory < BuiltinSchedulerTest
       RUBY
     end
   end
+
+  def test_the_address_space_of_a_burst_is_given_back
+    linux_only
+    assert_program(<<~RUBY, %w[true 3000])
+      def mapped = File.read("/proc/self/statm").to_i
+      def burst(gate = Thread::Queue.new) = Array.new(3000) { start { gate.pop || 1 } }.tap { yield gate.close }.sum(&:value)
+      Fiber.schedule do
+        before = peak = mapped
+        burst { peak = mapped }
+        goal = before + (peak - before) / 4
+        limit = now + 10
+        sleep 0.05 until mapped < goal || now > limit
+        p mapped < goal, burst {}
+      end
+    RUBY
+  end
 end

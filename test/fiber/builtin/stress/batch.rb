@@ -17,7 +17,7 @@ class Stress
 
   WORKERS = 40
   CREW = 16 # enough for three errands with three partners each, and the bystanders
-  SETTLING = 0.25
+  SETTLING = 0.65
   INTERRUPTS = [Cancelled, Timeout::Error, Timeout::ExitException].freeze # the last was deferred past its block
   @operations = []
   @hooks = { setup: [], audit: [] }
