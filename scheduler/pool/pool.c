@@ -90,7 +90,18 @@ rb_pool_initialize(int signal)
     return pthread_key_create(&pool.worker_key, NULL);
 }
 
-/* The job_ and worker_ functions need the lock. */
+/* The inbox_, job_ and worker_ functions need the lock. */
+
+/* Empties an inbox that is new, or holds the jobs of a parent process. */
+static void
+inbox_refresh(struct pool_inbox *inbox)
+{
+    if (inbox->generation == pool.generation) return;
+
+    inbox->generation = pool.generation;
+    ccan_list_head_init(&inbox->jobs);
+    RUBY_ATOMIC_SET(inbox->filled, 0);
+}
 
 static void
 job_begin(struct pool_job *job, struct pool_worker *worker)
@@ -113,6 +124,7 @@ job_report(struct pool_job *job, enum job_state state)
     pthread_cond_broadcast(&pool.progress);
     if (!inbox) return;
 
+    inbox_refresh(inbox);
     ccan_list_add_tail(&inbox->jobs, &job->node);
     job->listed = true;
     if (!RUBY_ATOMIC_EXCHANGE(inbox->filled, 1) && inbox->wake) inbox->wake(inbox->wake_data);
@@ -348,11 +360,7 @@ void
 rb_pool_inbox_notify(struct pool_inbox *inbox, void (*wake)(void *), void *data)
 {
     pthread_mutex_lock(&pool.lock);
-    if (inbox->generation != pool.generation) {
-        inbox->generation = pool.generation;
-        ccan_list_head_init(&inbox->jobs);
-        RUBY_ATOMIC_SET(inbox->filled, 0);
-    }
+    inbox_refresh(inbox);
     inbox->wake = wake;
     inbox->wake_data = data;
     pthread_mutex_unlock(&pool.lock);
@@ -364,6 +372,7 @@ rb_pool_inbox_collect(struct pool_inbox *inbox, void (*receive)(struct pool_job 
     if (!RUBY_ATOMIC_LOAD(inbox->filled)) return;
 
     pthread_mutex_lock(&pool.lock);
+    inbox_refresh(inbox);
     RUBY_ATOMIC_SET(inbox->filled, 0);
     for (struct pool_job *job; (job = ccan_list_top(&inbox->jobs, struct pool_job, node)) != NULL;) {
         job_unlist(job);
