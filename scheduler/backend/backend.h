@@ -17,7 +17,7 @@ struct backend;
 struct backend_event {
     int fd;
     uint32_t tag; /* as given to rb_backend_watch */
-    int events;   /* may include POLLHUP and POLLERR, watched or not */
+    int events;   /* may include POLLHUP and POLLERR, watched or not; POLLNVAL if the watch has ended by itself */
 };
 
 #define BACKEND_BATCH 256
@@ -51,6 +51,9 @@ bool rb_backend_owns_p(int fd);
  * closed and the number reused since. EPERM means that this kind of file
  * cannot be watched. May be called while another thread is in rb_backend_wait. */
 int rb_backend_watch(struct backend *backend, int fd, uint32_t tag, int previous, int events);
+
+/* Whether a read of `fd` may meet its end although neither this nor select(2) says it is ready. */
+bool rb_backend_hides_end_p(int fd);
 
 /* Waits up to `timeout` (NULL: for ever), and returns how many of `events` it has
  * filled. A descriptor may have several. It may return 0 early, and fails only

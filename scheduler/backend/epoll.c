@@ -58,6 +58,12 @@ rb_backend_watch(struct backend *backend, int fd, uint32_t tag, int previous, in
     return epoll_ctl(backend->queue, previous ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd, &event);
 }
 
+bool
+rb_backend_hides_end_p(int fd)
+{
+    return false;
+}
+
 /* epoll_wait counts in milliseconds, which is too coarse for timers. */
 static int
 epoll_wait_precisely(int queue, struct epoll_event *reports, const struct timespec *timeout)

@@ -6,7 +6,7 @@
 
 typedef struct kevent queue_report_t;
 
-/* On macOS, EVFILT_EXCEPT fires for ordinary data too. */
+/* On macOS, EVFILT_EXCEPT fires for ordinary data too (xnu, bsd/kern/uipc_socket.c, filt_soread_common). */
 #if defined(EVFILT_EXCEPT) && defined(NOTE_OOB) && !defined(__APPLE__)
 # define KQUEUE_EVENTS (POLLIN | POLLOUT | POLLPRI)
 #else
@@ -54,7 +54,8 @@ waker_open(int ends[2])
     if (pipe(ends) < 0) return -1;
 
     for (int i = 0; i < 2; i++) {
-        ends[i] = adopt_descriptor(ends[i]);
+        if ((ends[i] = adopt_descriptor(ends[i])) < 0) continue;
+
         fcntl(ends[i], F_SETFD, FD_CLOEXEC);
         fcntl(ends[i], F_SETFL, O_NONBLOCK);
     }
@@ -86,10 +87,11 @@ queue_close(int queue, bool forked)
     if (!forked) close_descriptor(queue);
 }
 
-/* macOS reports no event when the last writer of a named FIFO closes it. Of
- * all FIFOs, only the named ones have a path. */
-static bool
-kqueue_unreliable_p(int fd)
+/* macOS has no event for the end of a named FIFO, which is one that has a path (libuv,
+ * src/unix/kqueue.c). Its select(2) sees the end only until a read has met it (xnu,
+ * bsd/miscfs/fifofs/fifo_vnops.c, fifo_read). */
+bool
+rb_backend_hides_end_p(int fd)
 {
 #ifdef __APPLE__
     struct stat status;
@@ -99,6 +101,16 @@ kqueue_unreliable_p(int fd)
 #else
     return false;
 #endif
+}
+
+/* Regular files and directories are accepted, but not reported as poll(2) would (kqueue(2), Vnodes). */
+static bool
+kqueue_unreliable_p(int fd)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0) return false;
+    return S_ISREG(status.st_mode) || S_ISDIR(status.st_mode) || (S_ISFIFO(status.st_mode) && rb_backend_hides_end_p(fd));
 }
 
 int
@@ -144,6 +156,9 @@ kqueue_event(const struct kevent *event)
     for (int i = 0; i < KQUEUE_FILTER_COUNT; i++) {
         if ((int)event->filter == kqueue_filters[i].filter) result.events = kqueue_filters[i].event;
     }
+
+    /* The filter of a revoked terminal fires once and is gone (xnu, bsd/kern/tty_ptmx.c). */
+    if (event->flags & EV_ONESHOT) result.events |= POLLHUP | POLLNVAL;
 
 #ifndef __APPLE__ /* where each filter has its own EOF, and poll(2) confuses them */
     /* EV_EOF may mean a half-close, a hang-up or an error, and may concern the
