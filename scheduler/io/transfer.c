@@ -45,10 +45,9 @@ transfer_plainly(void *argument)
     if (transfer->from) return (VALUE)pwrite(fd, iov->iov_base, iov->iov_len, *transfer->from);
 
     result = transfer->count == 1 ? write(fd, iov->iov_base, iov->iov_len) : writev(fd, iov, transfer->count);
-#ifdef __APPLE__
-    /* The socket is being torn down, and with some VPNs stays so (libuv, src/unix/stream.c). */
+
+    /* macOS says so when the peer has just closed, and with some VPNs for ever (libuv, src/unix/stream.c). */
     if (result < 0 && errno == EPROTOTYPE) errno = ECONNRESET;
-#endif
     return (VALUE)result;
 }
 
