@@ -102,7 +102,13 @@ transfer_on_stream(struct transfer *transfer)
     ssize_t result;
 
     if (!blocking_mode_p(op->descriptor->fd)) return (ssize_t)transfer_plainly(transfer);
-    if (!operation_ready_p(op)) return -1;
+    if (!operation_ready_p(op)) {
+        /* Then only the read itself can tell whether it has to wait. */
+        if (op->direction == POLLIN && !s->aborting && rb_backend_hides_end_p(op->descriptor->fd) && operation_offload(op, transfer_plainly, transfer, &result)) return result;
+
+        errno = EAGAIN;
+        return -1;
+    }
 
     /* Parking would switch for a call that need not wait, or kill the task and lose its last words. */
     bool in_place = s->aborting || (scheduler_blocking_p(s) && (op->direction == POLLIN || transfer_size(transfer) <= PIPE_BUF));
