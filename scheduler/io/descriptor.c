@@ -134,6 +134,8 @@ descriptor_ready(struct scheduler *s, struct descriptor *descriptor, int events)
     struct watch *watch, *next;
     int served = 0;
 
+    if (UNLIKELY(events & POLLNVAL)) descriptor->owner = 0; /* so the next wait registers it again */
+
     ccan_list_for_each_safe(&descriptor->watches, watch, next, node) {
         watch->ready = events & (watch->events | POLLHUP | POLLERR);
         if (!watch->ready) continue;
