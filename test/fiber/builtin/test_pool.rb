@@ -1,0 +1,9 @@
+# frozen_string_literal: true
+
+require_relative "native/program"
+
+class TestBuiltinSchedulerPool < Test::Unit::TestCase
+  include NativeProgram
+
+  def test_contract = assert_native_program("pool")
+end
