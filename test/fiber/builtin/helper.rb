@@ -122,7 +122,6 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
   end
 
   def linux_only = RUBY_PLATFORM.include?("linux") || omit("needs Linux")
-  def emulated_kqueue? = RUBY_PLATFORM.include?("linux") && Fiber::BuiltinScheduler.new.backend == :kqueue
   def sanitized? = RbConfig::CONFIG["configure_args"].include?("-fsanitize")
 
   # The fakes cannot be undone, so only a program of its own may call them.

@@ -121,7 +121,6 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
 
   # The old file stays open and readable; its number goes to a new one.
   def assert_number_reused_cleanly(&release)
-    omit "libkqueue keeps waking for a closed descriptor, and frees numbers at any time" if emulated_kqueue?
     assert_in_fibers([nil, true, "new"]) do
       old, old_writer = IO.pipe
       closing([old.dup, old_writer])

@@ -117,8 +117,7 @@ class TestBuiltinSchedulerInterface < BuiltinSchedulerTest
       Fiber.schedule { sleep 0.05; raise "boom" }
       begin; Fiber.set_scheduler(nil); rescue => error; puts error.message; end
       [reader, writer].each(&:close)
-      # libkqueue opens and closes its own, from a thread.
-      p scheduler.closed?, descriptors.call == before || (scheduler.backend == :kqueue && RUBY_PLATFORM.include?("linux"))
+      p scheduler.closed?, descriptors.call == before
     RUBY
   end
 

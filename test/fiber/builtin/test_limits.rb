@@ -156,7 +156,6 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
   RUBY
 
   def test_its_descriptors_are_reserved_while_it_is_open
-    omit "libkqueue has descriptors of its own" if emulated_kqueue?
     assert_program(<<~RUBY, ["[ArgumentError]", "x", "[IO]", "[IO]"])
       #{OURS}
       wrap = ->(numbers) { p numbers.map { |fd| outcome { IO.for_fd(fd, autoclose: false).class } }.uniq }
@@ -173,7 +172,6 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
   end
 
   def test_a_backend_that_was_closed_behind_its_back_is_replaced
-    omit "libkqueue has descriptors of its own" if emulated_kqueue?
     assert_program(<<~RUBY, %w[served])
       require "-test-/scheduler"
       #{OURS}
@@ -186,7 +184,6 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
   end
 
   def test_a_backend_that_cannot_be_replaced_is_an_error
-    omit "libkqueue has descriptors of its own" if emulated_kqueue?
     assert_program(<<~RUBY, %w[cleaned], /lost its event queue.*Errno::EMFILE/, status: 1)
       require "-test-/scheduler"
       #{OURS}

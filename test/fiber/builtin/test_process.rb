@@ -134,7 +134,6 @@ class TestBuiltinSchedulerProcess < BuiltinSchedulerTest
   end
 
   def test_waits_for_children_use_no_descriptors
-    omit "libkqueue has descriptors of its own" if emulated_kqueue?
     assert_program_like_threads(<<~RUBY, ["[]", "[]", "[3]"])
       reader, writer = IO.pipe
       pids = Array.new(20) { spawn("read line; exit 3", in: reader) }

@@ -117,7 +117,7 @@ class TestBuiltinSchedulerWorkers < BuiltinSchedulerTest
 
   def test_without_threads_work_runs_in_place_and_waits_raise
     needs_fake_calls
-    omit "libkqueue and the leak checker start threads of their own" if emulated_kqueue? || sanitized?
+    omit "the leak checker starts a thread of its own" if sanitized?
     with_file do |path|
       File.mkfifo("#{path}.fifo")
       assert_program(<<~RUBY, %w[1000000 0 8000000 ThreadError ThreadError 0 true])
