@@ -175,6 +175,13 @@ scheduler_drain(VALUE argument)
     return RBOOL(scheduler_drain_until((struct scheduler *)argument, NO_DEADLINE));
 }
 
+/* A plain `exit` ends the tasks, but is no failure that would hide theirs. */
+static bool
+scheduler_exiting_well_p(VALUE error)
+{
+    return RB_TYPE_P(error, T_OBJECT) && RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) && rb_attr_get(error, rb_intern("status")) == INT2FIX(EXIT_SUCCESS);
+}
+
 #include "scheduler/api/exit.c"
 
 /*
@@ -255,13 +262,6 @@ rb_builtin_scheduler_uninstall(rb_thread_t *th)
     if (state) rb_jump_tag(state);
 }
 
-/* A plain `exit` ends the tasks, but is no failure that would hide theirs. */
-static bool
-scheduler_exiting_well_p(VALUE error)
-{
-    return RB_TYPE_P(error, T_OBJECT) && RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) && rb_attr_get(error, rb_intern("status")) == INT2FIX(EXIT_SUCCESS);
-}
-
 /*
  *  call-seq:
  *    close -> nil
@@ -294,8 +294,11 @@ scheduler_close(VALUE self)
 
     VALUE error = failing ? Qnil : failure_first_uncollected(s);
     failures_forgive(s);
-    if (!NIL_P(error)) rb_exc_raise(error);
-    return Qnil;
+    if (NIL_P(error)) return Qnil;
+
+    VM_ERRINFO(GET_EC()) = Qnil; /* the exit is not its cause */
+    rb_exc_raise(error);
+    UNREACHABLE_RETURN(Qnil);
 }
 
 /*
@@ -333,4 +336,41 @@ scheduler_backend(VALUE self)
 {
     initialized_scheduler(self);
     return ID2SYM(rb_intern(ruby_backend_name));
+}
+
+/*
+ *  Document-class: Fiber::BuiltinScheduler
+ *
+ *  The fiber scheduler that comes with Ruby, on systems with epoll or kqueue.
+ *  Code gives the same results in a scheduled fiber as in a thread, and
+ *  whenever it waits, other fibers run.
+ *
+ *    Fiber.set_scheduler(:builtin)
+ *    3.times {|i| Fiber.schedule { sleep(1); puts i } }
+ *    # The program ends after one second, when the fibers have.
+ *
+ *  The fibers run while the main program waits for them, and when the thread ends.
+ *
+ *  An exception that ends a fiber is printed at once, and the others go on.
+ *  Unless it is collected, #close raises it.
+ *
+ *  It has every hook of Fiber::Scheduler. Ruby calls them in C, but a subclass
+ *  or a singleton method that overrides one is called as usual.
+ */
+static void
+Init_scheduler_class(VALUE cFiber)
+{
+#if 0 /* for RDoc */
+    cFiber = rb_define_class("Fiber", rb_cObject);
+#endif
+    cScheduler = rb_define_class_under(cFiber, "BuiltinScheduler", rb_cObject);
+    rb_define_alloc_func(cScheduler, scheduler_allocate);
+    rb_define_method(cScheduler, "initialize", scheduler_initialize, 0);
+    rb_define_method(cScheduler, "initialize_copy", scheduler_initialize_copy, 1);
+    rb_define_method(cScheduler, "backend", scheduler_backend, 0);
+    rb_define_method(cScheduler, "run", scheduler_run, 0);
+    rb_define_method(cScheduler, "close", scheduler_close, 0);
+    rb_define_method(cScheduler, "closed?", scheduler_closed_p, 0);
+    rb_define_method(cScheduler, "scheduler_close", scheduler_scheduler_close, 0);
+    rb_define_method(cScheduler, "fiber", scheduler_fiber, -1);
 }
