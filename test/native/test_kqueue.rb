@@ -77,7 +77,7 @@ class TestKqueueEmulation < BuiltinSchedulerTest
   def test_a_stopped_child_neither_ends_a_wait_nor_makes_it_spin
     assert_program_like_threads(<<~RUBY, %w[true false 3])
       pid = spawn("kill -STOP $$; exit 3")
-      Process.wait(pid, Process::WUNTRACED)
+      sleep 0.001 until File.read("/proc/\#{pid}/status").match?(/^State:.T/)
       waiter = start { Process.wait2(pid).last.exitstatus }
       p idle?, waiter.done?
       Process.kill(:CONT, pid)

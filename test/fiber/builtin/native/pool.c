@@ -256,6 +256,7 @@ test_a_replaced_wake_has_ended(void)
         rb_pool_inbox_notify(mailbox, NULL, NULL);
 
         int before = *wakes;
+        usleep(100); /* lets the job end before we take the lock again, which would hide a race */
         finish(job);
         CHECK(before <= 1 && *wakes == before && collect() == 0);
         free(wakes);
