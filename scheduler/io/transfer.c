@@ -45,10 +45,9 @@ transfer_plainly(void *argument)
     if (transfer->from) return (VALUE)pwrite(fd, iov->iov_base, iov->iov_len, *transfer->from);
 
     result = transfer->count == 1 ? write(fd, iov->iov_base, iov->iov_len) : writev(fd, iov, transfer->count);
-#ifdef __APPLE__
-    /* The socket is being torn down, and with some VPNs stays so (libuv, src/unix/stream.c). */
+
+    /* macOS says so when the peer has just closed, and with some VPNs for ever (libuv, src/unix/stream.c). */
     if (result < 0 && errno == EPROTOTYPE) errno = ECONNRESET;
-#endif
     return (VALUE)result;
 }
 
@@ -103,7 +102,13 @@ transfer_on_stream(struct transfer *transfer)
     ssize_t result;
 
     if (!blocking_mode_p(op->descriptor->fd)) return (ssize_t)transfer_plainly(transfer);
-    if (!operation_ready_p(op)) return -1;
+    if (!operation_ready_p(op)) {
+        /* Then only the read itself can tell whether it has to wait. */
+        if (op->direction == POLLIN && !s->aborting && rb_backend_hides_end_p(op->descriptor->fd) && operation_offload(op, transfer_plainly, transfer, &result)) return result;
+
+        errno = EAGAIN;
+        return -1;
+    }
 
     /* Parking would switch for a call that need not wait, or kill the task and lose its last words. */
     bool in_place = s->aborting || (scheduler_blocking_p(s) && (op->direction == POLLIN ? !terminal_times_out_p(op->descriptor->fd) : transfer_size(transfer) <= PIPE_BUF));
