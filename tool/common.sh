@@ -36,6 +36,11 @@ step() {
   wait "$pid" || die "$(tail -n 40 "$log")" "" "Failed: $title. The whole log is $log"
 }
 
+# offline COMMAND...: runs COMMAND with only loopback for a network. Needs Linux's user namespaces.
+offline() {
+  unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' - "$@"
+}
+
 # copy_changed FROM TO: leaves an equal file alone, so that make does too.
 copy_changed() {
   cmp -s "$1" "$2" || { mkdir -p "$(dirname "$2")" && cp "$1" "$2"; }

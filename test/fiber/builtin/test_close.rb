@@ -35,8 +35,8 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
     end
   end
 
-  def test_reopen_by_path
-    assert_in_fibers([IOError, ""]) do
+  def test_reopen_by_path_moves_a_waiter_to_the_new_file
+    assert_in_fibers(["", ""]) do
       reader, = pipe
       waiter = start { reader.read }
       reader.reopen(File::NULL)

@@ -318,20 +318,6 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
     RUBY
   end
 
-  def test_abort_on_exception_is_for_one_task
-    assert_program(<<~RUBY, %w[false fatal])
-      Thread.report_on_exception = false
-      begin
-        fatal = Fiber.schedule { Thread.current.abort_on_exception = true; sleep 0.01; raise "fatal" }
-        harmless = Fiber.schedule { p Thread.current.abort_on_exception; raise "harmless" }
-        sleep 10
-      rescue => error
-        puts error.message
-      end
-      [fatal, harmless].each { |fiber| outcome { fiber.join } }
-    RUBY
-  end
-
   def test_priority_group_and_native_id
     assert_like_threads([0, 2, 0, true, true, nil]) do
       ended = launch { nil }.join
@@ -520,23 +506,6 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
       collect.call
       p threads.all? { it.value.first }
       p threads.map { [it.name, it[:a], it.thread_variable_get(:a), it.value.last].uniq } == Array.new(20) { [it.to_s] }
-    RUBY
-  end
-
-  def test_the_real_thread_means_the_main_program
-    assert_program(<<~RUBY, ['[:main, "sleep", "Object#wait_here", false]', ":given"])
-      def wait_here(gate) = gate.pop
-      gate = Thread::Queue.new
-      Thread.current[:key] = :main
-      Fiber.schedule do
-        Thread.current[:key] = :fiber
-        sleep 0
-        p [Thread.main[:key], Thread.main.status, Thread.main.backtrace_locations[1].label, Thread.main.equal?(Thread.current)]
-        Thread.main[:other] = :given
-        gate.close
-      end
-      wait_here(gate)
-      p Thread.current[:other]
     RUBY
   end
 

@@ -377,4 +377,35 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
   def test_a_scheduler_that_the_program_closed_stays_closed
     assert_program("at_exit { p Fiber.scheduler, scheduler.closed? }; scheduler.close", %w[nil true])
   end
+
+  def test_abort_on_exception_is_for_one_task
+    assert_program(<<~RUBY, %w[false fatal])
+      Thread.report_on_exception = false
+      begin
+        fatal = Fiber.schedule { Thread.current.abort_on_exception = true; sleep 0.01; raise "fatal" }
+        harmless = Fiber.schedule { p Thread.current.abort_on_exception; raise "harmless" }
+        sleep 10
+      rescue => error
+        puts error.message
+      end
+      [fatal, harmless].each { |fiber| outcome { fiber.join } }
+    RUBY
+  end
+
+  def test_the_real_thread_means_the_main_program
+    assert_program(<<~RUBY, ['[:main, "sleep", "Object#wait_here", false]', ":given"])
+      def wait_here(gate) = gate.pop
+      gate = Thread::Queue.new
+      Thread.current[:key] = :main
+      Fiber.schedule do
+        Thread.current[:key] = :fiber
+        sleep 0
+        p [Thread.main[:key], Thread.main.status, Thread.main.backtrace_locations[1].label, Thread.main.equal?(Thread.current)]
+        Thread.main[:other] = :given
+        gate.close
+      end
+      wait_here(gate)
+      p Thread.current[:other]
+    RUBY
+  end
 end
