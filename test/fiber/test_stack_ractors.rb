@@ -11,7 +11,7 @@ class TestFiberStackRactors < Test::Unit::TestCase
       ractors = Array.new(4) do
         Ractor.new { 200.times.sum { Array.new(50) { Fiber.new { Fiber.yield || 1 }.tap(&:resume) }.sum(&:resume) } }
       end
-      assert_equal [10_000] * 4, ractors.map(&:take)
+      assert_equal [10_000] * 4, ractors.map(&(Ractor.method_defined?(:value) ? :value : :take))
     RUBY
   end
 end

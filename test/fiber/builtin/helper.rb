@@ -129,7 +129,7 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
 
   # The fakes cannot be undone, so only a program of its own may call them.
   def needs_fake_calls
-    works = system(EnvUtil.rubybin, "-r-test-/scheduler", "-e", "exit! Bug::Scheduler.fake_early_eof", err: File::NULL)
+    works = system(EnvUtil.rubybin, "-r-test-/builtin_scheduler", "-e", "exit! Bug::Scheduler.fake_early_eof", err: File::NULL)
     omit "needs seccomp(2)" unless works
   end
 

@@ -75,7 +75,8 @@ class TestBuiltinSchedulerCachedRead < BuiltinSchedulerTest
 
   def test_default_encodings_and_commands
     with_file("\xe9".b) do |path|
-      assert_program(<<~RUBY, ["[195, 169]", "ArgumentError", "file", "command"])
+      # Since 4.0, IO.read runs no commands.
+      assert_program(<<~RUBY, ["[195, 169]", "ArgumentError", "file", RUBY_VERSION >= "4" ? "file" : "command"])
         $VERBOSE = nil
         Dir.chdir(#{File.dirname(path).dump})
         File.write("|echo command", "file")

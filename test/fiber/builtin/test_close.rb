@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "helper"
-require "-test-/scheduler" if defined?(Fiber::BuiltinScheduler)
+require "-test-/builtin_scheduler" if defined?(Fiber::BuiltinScheduler)
 
 class TestBuiltinSchedulerClose < BuiltinSchedulerTest
   CLOSERS = {
@@ -175,9 +175,10 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
   end
 
   def overdue
+    null = closing([File.open(File::NULL, "w")]).first
     Timeout.timeout(0.01) do
       begin
-        File.open(File::NULL, "w") { |null| 100.times { null.syswrite("x") } } # uses up the calls that look at no clock
+        100.times { null.syswrite("x") } # uses up the calls that look at no clock
         finish = now + (Fiber.scheduler ? 0.03 : 10)
         nil while now < finish
       ensure

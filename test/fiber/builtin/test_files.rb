@@ -258,7 +258,7 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
     needs_fake_calls
     with_file("line\n" * 20_000) do |path|
       assert_program_like_threads(<<~RUBY, %w[100000] * 8)
-        require "-test-/scheduler"
+        require "-test-/builtin_scheduler"
         Bug::Scheduler.fake_early_eof
         path = #{path.dump}
         p File.read(path).size, File.binread(path).size, File.readlines(path).join.size, IO.copy_stream(path, UNIXSocket.pair.tap { $keep = it }.first)

@@ -266,7 +266,8 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
         scheduler.define_singleton_method(:timeout_after) { |*all, &block| (given << all[1]) && super(*all, &block) }
         waiter { Timeout.timeout(0.001, named) { outcome { sleep 0.2 } && :rescued } }
       end
-      ancestries = given.map { |error| [Exception, StandardError] & error.ancestors }
+      # Since 4.0, Timeout passes an instance of it.
+      ancestries = given.map { |error| [Exception, StandardError] & (error.is_a?(Class) ? error : error.class).ancestors }
       assert_equal [[Exception, *(StandardError if named)]] * 3, ancestries
     end
   end

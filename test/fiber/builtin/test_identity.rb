@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "helper"
-require "-test-/scheduler" if defined?(Fiber::BuiltinScheduler)
+require "-test-/builtin_scheduler" if defined?(Fiber::BuiltinScheduler)
 
 # To the code inside it, and to whoever it gives Thread.current, a scheduled fiber is a thread.
 class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
@@ -438,7 +438,7 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   # Also catches a method that Thread gains later.
   def test_no_method_crashes_in_any_state
     assert_program(<<~RUBY, %w[true])
-      require "-test-/scheduler"
+      require "-test-/builtin_scheduler"
       require "objspace"
       Thread.report_on_exception = false
       scheduler.on_error { nil }

@@ -122,7 +122,7 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
           total
         end
       end
-      p ractors.map(&:take)
+      p ractors.map(&(Ractor.method_defined?(:value) ? :value : :take))
     RUBY
   end
 
@@ -173,7 +173,7 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
 
   def test_a_backend_that_was_closed_behind_its_back_is_replaced
     assert_program(<<~RUBY, %w[served])
-      require "-test-/scheduler"
+      require "-test-/builtin_scheduler"
       #{OURS}
       reader, writer = IO.pipe
       Fiber.schedule { puts reader.gets }
@@ -185,7 +185,7 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
 
   def test_a_backend_that_cannot_be_replaced_is_an_error
     assert_program(<<~RUBY, %w[cleaned], /lost its event queue.*Errno::EMFILE/, status: 1)
-      require "-test-/scheduler"
+      require "-test-/builtin_scheduler"
       #{OURS}
       reader, _writer = IO.pipe
       Fiber.schedule { begin; reader.read; ensure puts "cleaned"; end }

@@ -2,7 +2,7 @@
 
 require_relative "helper"
 require "monitor"
-require "-test-/scheduler" if defined?(Fiber::BuiltinScheduler)
+require "-test-/builtin_scheduler" if defined?(Fiber::BuiltinScheduler)
 
 # Fibers run whenever the main program has to wait, and only then.
 class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest

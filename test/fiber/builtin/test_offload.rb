@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "helper"
-require "-test-/scheduler" if defined?(Fiber::BuiltinScheduler)
+require "-test-/builtin_scheduler" if defined?(Fiber::BuiltinScheduler)
 
 class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
   def test_an_extensions_call

@@ -5,7 +5,7 @@ require_relative "helper"
 class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
   def setup
     super
-    require "-test-/scheduler"
+    require "-test-/builtin_scheduler"
   end
 
   def test_setting

@@ -2,7 +2,7 @@
 
 require_relative "helper"
 require "monitor"
-require "-test-/scheduler" if defined?(Fiber::BuiltinScheduler)
+require "-test-/builtin_scheduler" if defined?(Fiber::BuiltinScheduler)
 
 # A loop of calls that never wait must not starve the fiber that it is waiting for.
 class TestBuiltinSchedulerPolling < BuiltinSchedulerTest

@@ -13,7 +13,8 @@ class TestBuiltinSchedulerResolver < BuiltinSchedulerTest
 
       command = [*SANDBOX, settings, "timeout", "-s", "KILL", "25", EnvUtil.rubybin, "#{__dir__}/slow_resolver.rb"]
       lines = IO.popen(command, err: %i[child out]) { |io| io.readlines(chomp: true) }
-      assert_equal ["timeouts: [Timeout::Error]", "resolv_timeout: [Errno::ETIMEDOUT, Errno::ETIMEDOUT]", "beside dead names: true",
+      expired = RUBY_VERSION >= "4" ? IO::TimeoutError : Errno::ETIMEDOUT
+      assert_equal ["timeouts: [Timeout::Error]", "resolv_timeout: [#{expired}, #{expired}]", "beside dead names: true",
                     "shared: [[2, [[81, 50], [82, 1]], 51]]", "other work: true", 'beside many dead names: ["127.0.0.1", "127.0.0.1"] true'],
                    lines.grep_v(/: same\z/)
       assert_equal 19, lines.grep(/: same\z/).size

@@ -7,7 +7,8 @@ class TestBuiltinSchedulerStackMemory < BuiltinSchedulerTest
     define_method("test_the_stacks_of_a_burst_are_given_back_with_#{name == :none ? "no" : name}_traffic") do
       linux_only
       omit "the sanitizer keeps freed memory" if sanitized?
-      assert_program(<<~RUBY, %w[true])
+      # The test runner asks for the smallest stacks, which an unoptimized build would overflow.
+      assert_program(<<~RUBY, %w[true], env: { "RUBY_FIBER_MACHINE_STACK_SIZE" => (512 << 10).to_s })
         def resident = File.read("/proc/self/statm").split[1].to_i
         def descend(depth, &bottom) = depth.zero? ? bottom.call : [depth].each_entry { descend(depth - 1, &bottom) }
         Fiber.schedule do

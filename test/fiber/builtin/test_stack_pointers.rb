@@ -24,7 +24,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
 
     define_method("test_#{name}_writes_to_the_stack_of_an_extension") do
       assert_program_like_threads(<<~RUBY, %w[stored] * 3)
-        require "-test-/scheduler"
+        require "-test-/builtin_scheduler"
         #{CHURN}
         3.times do
           kept = Bug::Scheduler.lend_slot do
@@ -40,7 +40,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
     ["reachable_objects_from(parked)", "reachable_objects_from(scheduler)", "dump(parked)", "memsize_of(parked)"].each do |walk|
       assert_program(<<~RUBY, %w[kept sent], message: walk)
         require "objspace"
-        require "-test-/scheduler"
+        require "-test-/builtin_scheduler"
         #{CHURN}
         reader, writer = IO.pipe
         text = nil
@@ -108,7 +108,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
   { read: "reader.read(1)", select: "IO.select([reader])", queue: "queue.pop", offload: "Bug::Scheduler.offload(reader.fileno)" }.each do |name, wait|
     define_method("test_a_trap_handler_cannot_leave_a_#{name}_wait") do
       assert_program(<<~RUBY, [*REFUSED, "woke", "left"])
-        require "-test-/scheduler"
+        require "-test-/builtin_scheduler"
         #{EXITS}
         reader, writer = IO.pipe
         queue = Thread::Queue.new
@@ -135,7 +135,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
 
   def test_a_workers_callback_cannot_leave_its_call
     assert_program(<<~RUBY, [*REFUSED, "left"])
-      require "-test-/scheduler"
+      require "-test-/builtin_scheduler"
       #{EXITS}
       reader, writer = IO.pipe
       writer.write("x")

@@ -236,6 +236,35 @@ class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
     end
   end
 
+  def test_a_suspended_fiber_keeps_its_lock_without_any_other_reference
+    assert_program(<<~RUBY, %w[200])
+      locks = Array.new(200) { Thread::Mutex.new }
+      Fiber.schedule do
+        locks.each { |lock| Fiber.new { lock.lock && Fiber.yield }.resume }
+        3.times { GC.start }
+        $reused = Array.new(3000) { |index| "\\0" * (400 + index % 600) }
+      end.join
+      p locks.count(&:locked?)
+    RUBY
+  end
+
+  def test_a_forked_child_collects_the_locks_that_its_fiber_held
+    omit "needs fork" unless Process.respond_to?(:fork)
+    assert_program(<<~RUBY, %w[true])
+      Fiber.schedule do
+        Thread.current
+        $locks = Array.new(2000) { Thread::Mutex.new.lock }
+        child = fork
+        unless child
+          $locks = nil
+          4.times { GC.start }
+          exit!(true)
+        end
+        p Process.wait2(child).last.success?
+      end
+    RUBY
+  end
+
   # Each call gives a literal that has never been evaluated.
   def once_literal = eval('->(part) { /#{part.call}/o }', binding, __FILE__, __LINE__) # rubocop:disable Lint/InterpolationCheck
 

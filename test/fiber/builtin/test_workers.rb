@@ -5,7 +5,7 @@ require_relative "helper"
 # Waits that need a worker hold up no other work, however many there are.
 class TestBuiltinSchedulerWorkers < BuiltinSchedulerTest
   PRELUDE = <<~RUBY
-    require "-test-/scheduler"
+    require "-test-/builtin_scheduler"
     require "tmpdir"
     require "zlib"
     Process.setrlimit(:NOFILE, [1024, Process.getrlimit(:NOFILE).last].min)
@@ -16,7 +16,7 @@ class TestBuiltinSchedulerWorkers < BuiltinSchedulerTest
   # No fiber ends meanwhile, since the timer that trims stacks would hide a lost wake-up.
   def test_every_finished_job_wakes_its_fiber_beside_another_thread
     assert_program(<<~RUBY, %w[finished])
-      require "-test-/scheduler"
+      require "-test-/builtin_scheduler"
       Thread.new { sleep }
       (idle, idle_writer), (ready, writer) = Array.new(2) { IO.pipe }
       writer.write("x")

@@ -289,7 +289,7 @@ bug_fake_thread_limit(VALUE self)
 #endif
 
 void
-Init_scheduler(void)
+Init_builtin_scheduler(void)
 {
     VALUE module = rb_define_module_under(rb_define_module("Bug"), "Scheduler");
 
