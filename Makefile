@@ -9,11 +9,11 @@ FIRST_CORES = puts File.read("/proc/self/status")[/^Cpus_allowed_list:\s*(.*)/, 
 	.flat_map { |from, to| [*from.to_i..(to || from).to_i] }.first(ARGV[0].to_i).join(",")
 
 # Users' values reach the tools as they are, whatever characters they hold.
-export RUBY_SOURCE PREFIX TESTS TESTOPTS BENCH OPERATIONS SEED MIX PARITY TIME_SLICE
+export RUBY_SOURCE PREFIX TESTS TESTOPTS BENCH OPERATIONS SEED MIX PARITY TIME_SLICE PLATFORMS
 
 .NOTPARALLEL:
 .PHONY: all run test test-all test-libraries stress sanitize lint bench bench-series install dist patches clean \
-	check-parity check-patches check-portability check-series check-upstream
+	check-parity check-patches check-platforms check-portability check-series check-upstream
 
 all:
 	@tool/build ruby
@@ -35,7 +35,7 @@ stress: all
 		done; \
 	else $(STRESS); fi
 
-test-libraries sanitize lint bench bench-series check-parity check-portability check-series check-upstream: all
+test-libraries sanitize lint bench bench-series check-parity check-platforms check-portability check-series check-upstream: all
 	@tool/$@
 
 install: all
