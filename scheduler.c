@@ -45,10 +45,6 @@
 
 #include "darray.h"
 
-enum {TRICK_PREFETCH = 1, TRICK_BULK = 2, TRICK_SKIP = 4, TRICK_WRITE = 8, TRICK_CACHED = 16, TRICK_PACING = 32};
-static int tricks_off;
-#define TRICK(name) (!(tricks_off & TRICK_##name))
-
 /* backend/ and pool/ are compiled by themselves, and vm/ with cont.c and thread.c. */
 
 #include "scheduler/core/core.h"
@@ -71,7 +67,6 @@ static int tricks_off;
 #include "scheduler/io/readiness.c"
 #include "scheduler/io/select.c"
 #include "scheduler/io/file_kind.c"
-#include "scheduler/io/read_skip.c"
 #include "scheduler/io/operation.c"
 #include "scheduler/io/transfer.c"
 #include "scheduler/io/direct_write.c"
@@ -118,7 +113,6 @@ Init_BuiltinScheduler(void)
 
     eFiberError = rb_path2class("FiberError");
     rb_backend_initialize();
-    tricks_off = getenv("TRICKS_OFF") ? atoi(getenv("TRICKS_OFF")) : 0;
     override_initialize(); /* core/override.c */
     interrupt_initialize(); /* core/interrupt.c */
     offload_initialize(); /* core/offload.c */

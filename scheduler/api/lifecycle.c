@@ -373,5 +373,5 @@ Init_scheduler_class(VALUE cFiber)
     rb_define_method(cScheduler, "close", scheduler_close, 0);
     rb_define_method(cScheduler, "closed?", scheduler_closed_p, 0);
     rb_define_method(cScheduler, "scheduler_close", scheduler_scheduler_close, 0);
-    rb_define_method(cScheduler, "fiber", scheduler_fiber, -1);
+    rb_define_method(cScheduler, "fiber", scheduler_fiber, -1); /* in fiber.c */
 }

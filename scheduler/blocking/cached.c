@@ -51,7 +51,7 @@ rb_builtin_scheduler_read_file(VALUE path)
 {
     struct scheduler *s = current_scheduler();
 
-    if (override_applies_p(s, HOOK_IO_READ) || override_applies_p(s, HOOK_IO_CLOSE) || wait_due_p(s) || !TRICK(CACHED)) return Qnil;
+    if (override_applies_p(s, HOOK_IO_READ) || override_applies_p(s, HOOK_IO_CLOSE) || wait_due_p(s)) return Qnil;
 
     path = rb_str_new_frozen(rb_str_encode_ospath(path));
 

@@ -194,7 +194,6 @@ struct scheduler {
     bool sleeping;
     bool main_interrupted;
     bool aborting; /* every wait kills its task */
-    bool woken_in_bulk; /* core/bulk.c */
     bool punctual; /* the observer must hear when a timer ends a sleep */
     unsigned int main_holds; /* core/main.c */
 

@@ -182,8 +182,6 @@ loop_sleep_as_thread(struct scheduler *s, const rb_hrtime_t *duration)
     s->sleeping = false;
 }
 
-#include "scheduler/core/bulk.c"
-
 static void
 loop_sleep(struct scheduler *s)
 {
@@ -203,11 +201,7 @@ loop_sleep(struct scheduler *s)
         loop_sleep_in_backend(s, duration);
     }
     else if (!duration || *duration) {
-        bool slept = false;
-
-        slept = bulk_sleep(s, duration); /* core/bulk.c */
-        if (!slept) loop_sleep_as_thread(s, duration);
-        bulk_note(s); /* core/bulk.c */
+        loop_sleep_as_thread(s, duration);
     }
     loop_fire_due_timers(s);
 }

@@ -18,7 +18,7 @@ rb_builtin_scheduler_take_wanted_bytes(void)
     VM_EACH_THREAD(th) {
         const struct scheduler *s = vm_scheduler(th);
 
-        if (s && TRICK(PACING)) bytes += s->live_count * BYTES_PER_TASK + s->watch_count * BYTES_PER_WATCH;
+        if (s) bytes += s->live_count * BYTES_PER_TASK + s->watch_count * BYTES_PER_WATCH;
     }
     return bytes;
 }

@@ -22,5 +22,5 @@ prefetch_line(struct scheduler *s)
 static inline void
 prefetch_ready(struct scheduler *s)
 {
-    if (UNLIKELY(s->live_count > PREFETCH_FROM) && s->ready_count > PREFETCH_DISTANCE && TRICK(PREFETCH)) prefetch_line(s);
+    if (UNLIKELY(s->live_count > PREFETCH_FROM) && s->ready_count > PREFETCH_DISTANCE) prefetch_line(s);
 }

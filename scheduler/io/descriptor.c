@@ -218,7 +218,6 @@ descriptor_forget(struct scheduler *s, struct descriptor *descriptor, bool closi
 
     descriptor->owner = 0;
     descriptor->unreported_error = 0; /* io/transfer.c */
-    descriptor->reads_to_skip = descriptor->skip_length = 0; /* io/read_skip.c */
 
     if (descriptor->watched) descriptor_register(s, descriptor, 0);
     descriptor_wake_watches(s, descriptor);

@@ -37,7 +37,7 @@ rb_builtin_scheduler_write_string(struct rb_io *io, VALUE string, long *result)
     const struct descriptor *descriptor = descriptor_find(s, io->fd);
     long size = RSTRING_LEN(string);
 
-    if (io->scheduling.file_kind != FILE_SOCKET || !ruby_backend_linux_calls || !size || (size_t)size >= LARGE_TRANSFER || !TRICK(WRITE)) return false;
+    if (io->scheduling.file_kind != FILE_SOCKET || !ruby_backend_linux_calls || !size || (size_t)size >= LARGE_TRANSFER) return false;
     if (!(io->mode & FMODE_SYNC) || io->wbuf.len || NIL_P(io->write_lock) || RTEST(rb_mutex_locked_p(io->write_lock))) return false;
     if (!descriptor || line_first(&descriptor->writers) || descriptor->unreported_error || override_applies_p(s, HOOK_IO_WRITE)) return false;
     if (wait_due_p(s)) return false;

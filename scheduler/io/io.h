@@ -16,7 +16,6 @@ struct descriptor {
     struct ccan_list_head watches;
     struct ccan_list_head readers, writers; /* of struct waiter */
     struct ccan_list_head jobs;             /* of struct descriptor_use */
-    unsigned char reads_to_skip, skip_length; /* io/read_skip.c */
     int unreported_error; /* io/transfer.c */
     size_t selected_by;   /* io/select.c */
 
@@ -54,7 +53,6 @@ struct operation {
     bool unordered;         /* needs no place in line */
     bool unannounced;       /* the descriptor may be ready although the call cannot be made */
     bool fills_read_buffer;
-    bool may_skip_read;
 
     struct descriptor *descriptor;
     unsigned int close_count;

@@ -105,20 +105,16 @@ operation_loop(struct operation *op)
     rb_hrtime_t delay = 0;
 
     for (bool fresh = true;; fresh = false) {
-        bool first = operation_first_in_line_p(op), worth_trying = first;
+        bool first = operation_first_in_line_p(op);
 
-        if (first && fresh && read_skip_p(op)) worth_trying = false; /* io/read_skip.c */
-        if (worth_trying) {
+        if (first) {
             ssize_t result;
 
             while ((result = op->attempt(op)) < 0 && errno == EINTR) {
                 rb_thread_check_ints();
                 if (operation_overtaken_p(op)) return -1;
             }
-
-            bool would_block = result < 0 && would_block_p(errno);
-            if (fresh) read_skip_learn(op, would_block); /* io/read_skip.c */
-            if (!would_block || op->once) return result;
+            if (result >= 0 || !would_block_p(errno) || op->once) return result;
         }
 
         if (op->unannounced && !fresh) {
@@ -139,10 +135,7 @@ operation_join_line(struct operation *op)
     struct scheduler *s = op->scheduler;
 
     /* An override of io_wait expects to see every wait. */
-    if (op->unordered || op->once || override_applies_p(s, HOOK_IO_WAIT)) {
-        op->may_skip_read = false;
-        return;
-    }
+    if (op->unordered || op->once || override_applies_p(s, HOOK_IO_WAIT)) return;
 
     /* A finalizer or a hook must not queue up behind the call that it interrupted. */
     struct ccan_list_head *line = op->direction == POLLIN ? &op->descriptor->readers : &op->descriptor->writers;

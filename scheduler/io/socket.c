@@ -62,7 +62,6 @@ rb_builtin_scheduler_socket_call(struct rb_io *io, rb_blocking_function_t *funct
         /* Whether a datagram fits depends on its peer, of which poll(2) knows nothing. */
         .unordered = addressed,
         .unannounced = addressed,
-        .may_skip_read = reading && flags && io->scheduling.file_kind == FILE_SOCKET,
     };
 
     return (VALUE)operation_perform(&op);

@@ -112,6 +112,9 @@ transfer_on_stream(struct transfer *transfer)
 
     /* Parking would switch for a call that need not wait, or kill the task and lose its last words. */
     bool in_place = s->aborting || (scheduler_blocking_p(s) && (op->direction == POLLIN ? !terminal_times_out_p(op->descriptor->fd) : transfer_size(transfer) <= PIPE_BUF));
+
+    /* So does the report of its error, which an exit would cancel before a worker has begun. */
+    if (op->direction == POLLOUT && s->current && s->current->life == TASK_ENDING) in_place = true;
     if (!in_place && operation_offload(op, transfer_plainly, transfer, &result)) return result;
 
     /* A pipe that is ready has room for this much (pipe(7)). */
@@ -284,7 +287,6 @@ transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int coun
             .timeout_message = "Blocking operation timed out!",
             .fills_read_buffer = iov->iov_base == io->rbuf.ptr,
             .unordered = from != NULL,
-            .may_skip_read = direction == POLLIN && io->scheduling.file_kind != FILE_TUNED_SOCKET,
         },
         .iov = iov,
         .count = count,

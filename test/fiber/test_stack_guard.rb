@@ -1,7 +1,6 @@
 # frozen_string_literal: true
 
 require "test/unit"
-require "etc"
 require "rbconfig/sizeof"
 require "tmpdir"
 
@@ -19,8 +18,7 @@ class TestFiberStackGuard < Test::Unit::TestCase
   end
 
   def test_guards_take_no_mappings
-    kernel = RUBY_PLATFORM.include?("linux") && Etc.uname[:release].scan(/\d+/).map(&:to_i)
-    omit "needs Linux 6.13" unless kernel && (kernel <=> [6, 13]) >= 0 && RbConfig::SIZEOF["void*"] == 8
+    omit "needs MADV_GUARD_INSTALL, of Linux 6.13" unless guard_regions?
     assert_separately([], <<~RUBY)
       before = File.readlines("/proc/self/maps").size
       fibers = Array.new(2000) { Fiber.new { Fiber.yield }.tap(&:resume) }
@@ -39,6 +37,26 @@ class TestFiberStackGuard < Test::Unit::TestCase
         fibers = Array.new(500) { Fiber.new { Fiber.yield }.tap(&:resume) }
         assert_operator File.readlines("/proc/self/maps").grep(/ ---p /).size, :>=, fibers.size
       RUBY
+    end
+  end
+
+  private
+
+  # The kernel's version does not tell: a seccomp profile may refuse the advice, and qemu-user ignores it.
+  def guard_regions?
+    return false unless RUBY_PLATFORM.include?("linux") && RbConfig::SIZEOF["void*"] == 8
+
+    Dir.mktmpdir do |dir|
+      File.write("#{dir}/probe.c", <<~C)
+        #include <errno.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        int main(void) {
+            char *page = mmap(0, 1, PROT_READ, MAP_PRIVATE | MAP_ANON, -1, 0);
+            return !(madvise(page, 1, 102) == 0 && access(page, F_OK) < 0 && errno == EFAULT);
+        }
+      C
+      system("#{RbConfig::CONFIG["CC"]} -o probe probe.c && ./probe", chdir: dir, err: File::NULL)
     end
   end
 end

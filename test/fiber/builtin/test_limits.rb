@@ -43,6 +43,7 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
   end
 
   def test_bad_arguments
+    largest = (2**((0.size * 8) - 1)) - 1
     reader, writer = pipe
     buffer = IO::Buffer.new(4)
     scheduled do |scheduler|
@@ -51,7 +52,7 @@ class TestBuiltinSchedulerLimits < BuiltinSchedulerTest
         [:io_wait, 1, 1, 0] => TypeError, [:io_wait, reader, 0, 0] => ArgumentError, [:io_wait, IO.allocate, 1, 0] => IOError,
         [:io_read, reader, "text", 0, 0] => TypeError, [:io_read, reader, buffer, 5, 0] => ArgumentError,
         [:io_read, reader, buffer, 0, 5] => ArgumentError, [:io_read, reader, buffer, -1, 0] => ArgumentError,
-        [:io_write, writer, buffer, 1, (2**63) - 1] => ArgumentError, [:io_read, reader, IO::Buffer.for("x"), 1, 0] => IO::Buffer::AccessError,
+        [:io_write, writer, buffer, 1, largest] => ArgumentError, [:io_read, reader, IO::Buffer.for("x"), 1, 0] => IO::Buffer::AccessError,
         [:io_close, 1] => TypeError, [:process_wait, "1", 0] => TypeError, [:address_resolve, "a\0"] => ArgumentError,
         [:address_resolve, nil] => TypeError, [:blocking_operation_wait, 1] => TypeError, [:fiber] => ArgumentError,
         [:fiber_interrupt, Fiber.current, 1] => TypeError, [:fiber_interrupt, Fiber.new { nil }, RuntimeError] => FiberError,

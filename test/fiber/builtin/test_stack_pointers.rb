@@ -58,7 +58,9 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
   CALLCC = "$VERBOSE = nil; require 'continuation'"
 
   def test_a_timeout_that_callcc_leaves_stays_open
-    assert_program_like_threads(<<~RUBY, %w[ArgumentError fine])
+    # CRuby's test runner asks for the smallest stacks, which an unoptimized Ruby would overflow here.
+    env = %w[THREAD FIBER].to_h { |owner| ["RUBY_#{owner}_MACHINE_STACK_SIZE", (1 << 20).to_s] }
+    assert_program_like_threads(<<~RUBY, %w[ArgumentError fine], env:)
       #{CALLCC}
       overwrite = ->(depth) { depth.zero? ? Timeout.timeout(600) { sleep 0 } : [depth].each { overwrite.call(depth - 1) } }
       p(outcome do

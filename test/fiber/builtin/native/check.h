@@ -6,10 +6,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MILLISECOND (1000 * 1000)
+#define MILLISECOND (1000L * 1000)
 
 /* The seconds after which a test is taken to hang. */
-#define TIME_LIMIT 30
+#define TIME_LIMIT 30L
 
 #define CHECK(condition) ((condition) ? (void)0 : rb_assert_failure(__FILE__, __LINE__, __func__, #condition))
 
