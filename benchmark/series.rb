@@ -6,8 +6,8 @@
 require "open3"
 
 # A patch's number, the workload that it is for, and the engine to run that on.
-PATCHES = [[3, "held_mutexes", "threads"], [4, "numeric_address", "threads"], [5, "plain_fiber", "threads"], [6, "plain_fiber", "threads"],
-           [11, "allocate", "builtin"], [12, "allocate_busy", "builtin"], [13, "file_read", "builtin"]].freeze
+PATCHES = [[11, "held_mutexes", "threads"], [15, "numeric_address", "threads"], [19, "plain_fiber", "threads"], [21, "plain_fiber", "threads"],
+           [40, "allocate", "builtin"], [41, "timers", "builtin"], [42, "echo_tcp", "builtin"], [43, "file_read", "builtin"]].freeze
 ROUNDS = Integer(ENV.fetch("ROUNDS", 7))
 
 def rate(step, workload, engine)

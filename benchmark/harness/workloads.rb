@@ -38,7 +38,7 @@ module Bench
       interleave(engines) do |engine|
         next [Open3.capture2("#{Engines::BUILD}/echo", workload, SECONDS).first.to_f] if engine == "C"
 
-        Engines.figures(engine, ["workloads.rb", workload, SECONDS], 3)
+        Engines.figures(engine, ["workloads.rb", workload, SECONDS], 6)
       end
     end
 
