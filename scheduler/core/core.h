@@ -245,7 +245,6 @@ struct scheduler {
     struct backend_event events[BACKEND_BATCH];
 };
 
-/* core/offload.c */
 /* A call that a worker makes while a task is parked. */
 struct offload {
     struct pool_job job;

@@ -30,16 +30,16 @@ enum job_state {
     JOB_DONE,
 };
 
-struct pool_job {
+struct pool_job { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by who may read them */
     void *(*function)(void *);
     void *data;
     struct pool_inbox *inbox; /* or NULL */
     bool detached;            /* `function` frees the job, and nobody waits for it */
 
     /* To be read when it is DONE. One that was stopped before it started fails with EINTR. */
-    void *result;
-    int error;
     bool started;
+    int error;
+    void *result;
 
     /* To be read when it is CALLING. */
     void *(*callback)(void *);
@@ -47,10 +47,10 @@ struct pool_job {
 
     /* The pool's own, under its lock. */
     enum job_state state;
-    bool stopped, listed;
     unsigned int generation;
     struct pool_worker *worker;
     struct ccan_list_node node;
+    bool stopped, listed;
 };
 
 /* Returns 0 or an errno. Workers are interrupted with `signal`, whose handler must do nothing. */

@@ -56,15 +56,15 @@ static void
 expect(const char *call, long result, int error)
 {
     if (result < 0 && errno == error) return;
-    fprintf(stderr, "refuse: %s does not fail with \"%s\"\n", call, strerror(error));
+    (void)fprintf(stderr, "refuse: %s does not fail with \"%s\"\n", call, strerror(error));
     exit(1);
 }
 
 int
 main(int argc, char **argv)
 {
-    if (argc < 3 || (strcmp(argv[1], "linux-5.4") && strcmp(argv[1], "seccomp"))) {
-        fputs("Usage: refuse linux-5.4 | seccomp COMMAND...\n", stderr);
+    if (argc < 3 || (strcmp(argv[1], "linux-5.4") != 0 && strcmp(argv[1], "seccomp") != 0)) {
+        (void)fputs("Usage: refuse linux-5.4 | seccomp COMMAND...\n", stderr);
         return 2;
     }
 

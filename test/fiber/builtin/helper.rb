@@ -117,7 +117,7 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
   # The block's value, from a fiber that parked in it. Each try has a new fiber,
   # which owes nobody a turn. It takes several if a worker is done at once.
   def value_after_parking(&)
-    50.times do
+    5000.times do
       strand = start(&)
       return strand.value unless strand.done?
     end

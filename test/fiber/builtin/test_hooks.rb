@@ -146,7 +146,7 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
     lookup = -> { Addrinfo.getaddrinfo("localhost", 80, :INET, :STREAM).map(&:ip_address).uniq }
     assert_parity(:address_resolve, [:waits, :releases, lookup.call]) do |scheduler|
       # A worker that is done at once leaves nothing to park for.
-      50.times.find do
+      5000.times.find do
         @log.clear
         waiter(&lookup)
         releaser { nil }

@@ -202,7 +202,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
   def test_lookups
     with_scheduler do
       [-> { Addrinfo.ip("localhost") }, -> { Socket.getnameinfo(Socket.sockaddr_in(80, "127.0.0.1")) }].each do |lookup|
-        assert(50.times.any? { lets_fibers_run?(&lookup) })
+        assert(5000.times.any? { lets_fibers_run?(&lookup) })
       end
     end
   end

@@ -2,7 +2,7 @@
 
 # However a group is left, which in the storm is often by Timeout, no member may outlive it.
 class Stress
-  outings fan_out: 30, fail_a_group: 20, race: 20, background: 20, branch: 20
+  outings fan_out: 30, fail_a_group: 20, race: 300, background: 20, branch: 20
 
   private
 
