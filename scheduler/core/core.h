@@ -194,6 +194,7 @@ struct scheduler {
     bool sleeping;
     bool main_interrupted;
     bool aborting; /* every wait kills its task */
+    bool loss_reported; /* the main task has been told that there is no event queue */
     bool punctual; /* the observer must hear when a timer ends a sleep */
     unsigned int main_holds; /* core/main.c */
 

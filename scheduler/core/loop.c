@@ -74,6 +74,7 @@ loop_renew_backend(struct scheduler *s, bool lost)
 {
     if (rb_backend_renew(s->backend, lost) < 0) return false;
 
+    s->loss_reported = false;
     if (s->callbacks.rewatch) s->callbacks.rewatch(s);
     return true;
 }
@@ -91,7 +92,12 @@ loop_receive(struct scheduler *s, int count)
         VALUE error = rb_syserr_new(errno, "the scheduler has lost its event queue");
 
         rb_thread_task_sleep(s->thread, &pause, false);
-        task_interrupt(&s->main, error);
+
+        /* Jobs and timers need no queue, and tasks that the first error has cancelled must get to end. */
+        if (s->watch_count && !(s->loss_reported && s->ready_count)) {
+            s->loss_reported = true;
+            task_interrupt(&s->main, error);
+        }
     }
     loop_collect_jobs(s);
 }

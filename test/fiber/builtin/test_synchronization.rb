@@ -243,7 +243,8 @@ class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
         locks.each { |lock| Fiber.new { lock.lock && Fiber.yield }.resume }
         3.times { GC.start }
         $reused = Array.new(3000) { |index| "\\0" * (400 + index % 600) }
-      end.join
+      end
+      scheduler.run
       p locks.count(&:locked?)
     RUBY
   end
