@@ -45,7 +45,7 @@
 
 #include "darray.h"
 
-/* backend/ and pool/ are compiled by themselves, and vm/ with cont.c and thread.c. */
+/* backend/ and pool/ are compiled by themselves, and vm/ with the files of the VM that it extends. */
 
 #include "scheduler/core/core.h"
 #include "scheduler/core/timer.c"
@@ -55,6 +55,7 @@
 #include "scheduler/core/override.c"
 #include "scheduler/core/prefetch.c"
 #include "scheduler/core/loop.c"
+#include "scheduler/core/spin.c"
 #include "scheduler/core/timeout.c"
 #include "scheduler/core/wait.c"
 #include "scheduler/core/interrupt.c"

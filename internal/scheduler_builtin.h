@@ -35,7 +35,6 @@ struct rb_thread_struct;
 #define RB_BUILTIN_SCHEDULER_TASK_P(ec) (USE_BUILTIN_SCHEDULER && (ec)->scheduler_task)
 
 /* core/task.c */
-void rb_builtin_scheduler_task_mark(const struct rb_execution_context_struct *ec);
 struct rb_execution_context_struct *rb_builtin_scheduler_task_base(struct rb_thread_struct *th);
 
 /* core/pacing.c */
@@ -52,14 +51,17 @@ extern size_t ruby_builtin_scheduler_method_serial; /* changes with any method t
 
 /* core/sync.c */
 void rb_builtin_scheduler_sleep(int argc, const VALUE *argv);
-void rb_builtin_scheduler_sleep_for(const struct timeval *timeout);
 bool rb_builtin_scheduler_await_signal(VALUE mutex, VALUE timeout);
 void rb_builtin_scheduler_block(VALUE blocker, VALUE timeout);
 bool rb_builtin_scheduler_lock_waits_p(VALUE mutex);
 bool rb_builtin_scheduler_unblock(VALUE blocker, VALUE fiber);
 bool rb_builtin_scheduler_thread_woken(struct rb_thread_struct *th, bool by_name);
-void rb_builtin_scheduler_pass(bool idle);
-void rb_builtin_scheduler_checkpoint(void);
+enum rb_builtin_pass {
+    RB_BUILTIN_PASS_IF_DUE, /* if the task has had its turn; keeps errno */
+    RB_BUILTIN_PASS_NOW,
+    RB_BUILTIN_PASS_IDLE,   /* for a while, since it only polls for another task */
+};
+void rb_builtin_scheduler_pass(enum rb_builtin_pass when);
 
 /* core/offload.c */
 /* Without the GVL. False unless the caller is one of the scheduler's workers. */
@@ -68,13 +70,11 @@ bool rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, v
 /* api/lifecycle.c */
 VALUE rb_builtin_scheduler_new(void);
 bool rb_builtin_scheduler_check_change(VALUE scheduler);
-void rb_builtin_scheduler_install(VALUE scheduler);
-void rb_builtin_scheduler_uninstall(struct rb_thread_struct *th);
+void rb_builtin_scheduler_set(VALUE scheduler);
 void rb_builtin_scheduler_thread_failed(struct rb_thread_struct *th);
 bool rb_builtin_scheduler_reserved_fd_p(int fd); /* async-signal-safe */
 
 /* api/fiber.c */
-VALUE rb_builtin_scheduler_fiber(int argc, VALUE *argv, int kw_splat);
 void rb_builtin_scheduler_task_begin(struct rb_execution_context_struct *ec);
 NORETURN(void rb_builtin_scheduler_task_finish(struct rb_execution_context_struct *ec, int state, VALUE value));
 
@@ -89,8 +89,12 @@ int rb_builtin_scheduler_daemon(int (*daemon)(int, int), int nochdir, int noclos
 void rb_builtin_scheduler_describe_deadlock(struct rb_thread_struct *th, VALUE message);
 
 /* io/descriptor.c */
-void rb_builtin_scheduler_fd_closing(int fd);
-void rb_builtin_scheduler_fd_release(int fd, bool closing, bool keep_gvl);
+enum {
+    RB_BUILTIN_FD_CLOSING = 1,  /* its waiters raise, rather than try the next file */
+    RB_BUILTIN_FD_NOTICE = 2,   /* another call follows, so do not wait for workers yet */
+    RB_BUILTIN_FD_KEEP_GVL = 4,
+};
+void rb_builtin_scheduler_fd_release(int fd, int flags);
 
 /* io/readiness.c */
 VALUE rb_builtin_scheduler_io_wait(VALUE io, VALUE events, VALUE timeout);
@@ -184,7 +188,7 @@ void rb_builtin_scheduler_socket_option(struct rb_io *io, int level, int option)
 struct addrinfo;
 struct hostent;
 struct sockaddr;
-/* Each entry of `*result`, and its ai_addr, is for xfree. */
+/* Here and below, `*result` is for free(3). */
 int rb_builtin_scheduler_getaddrinfo(const char *node, const char *service, const struct addrinfo *hints, struct addrinfo **result);
 int rb_builtin_scheduler_getnameinfo(const struct sockaddr *address, size_t address_size,
                                      char *host, size_t host_size, char *service, size_t service_size, int flags);
@@ -192,7 +196,6 @@ struct hostent *rb_builtin_scheduler_gethost(const char *key, size_t size, int f
 /* Returns 0 or an errno at once. A worker stores the answer and calls `done`. */
 int rb_builtin_scheduler_start_lookup(const char *node, const char *service, const struct addrinfo *hints,
                                       struct addrinfo **result, int *status, void *(*done)(void *), void *data);
-void rb_builtin_scheduler_free_addresses(struct addrinfo *addresses); /* of that answer; needs no GVL */
 
 RUBY_SYMBOL_EXPORT_END
 

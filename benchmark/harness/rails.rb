@@ -8,16 +8,27 @@ module Bench
   class Rails < Section
     def run(_names)
       heading("A Rails action with one query, on 22 connections:", ["server", "requests per second", "99th percentile", "memory"])
-      Engines.chosen(RailsServer::NAMES.keys - ["builtin_offload"]).each do |engine|
-        cells = RailsServer.open(engine, 2 * ROUNDS) do |port, pid|
-          samples = Array.new(ROUNDS) { Wrk.run(port, RailsServer::NOTE, 22, 1) }.compact
-          [rate(samples), "#{median(samples, 1).round(1)} ms", "#{megabytes(pid)} MiB"] if samples.size == ROUNDS
+      engines = Engines.chosen(RailsServer::NAMES.keys - ["builtin_offload"])
+      with_servers(engines, {}) do |servers|
+        rounds = Array.new(ROUNDS * 2) { servers.transform_values { |port, _| Wrk.run(port, RailsServer::NOTE, 22, 1) } }
+        engines.each do |engine|
+          samples = rounds.filter_map { |round| round[engine] }
+          cells = samples.size < rounds.size ? ["fails"] : [rate(samples), "#{median(samples, 1).round(1)} ms", "#{megabytes(servers.fetch(engine).last)} MiB"]
+          row([RailsServer::NAMES.fetch(engine), *cells])
         end
-        row([RailsServer::NAMES.fetch(engine), *(cells || ["fails"])])
       end
     end
 
     private
+
+    # Yields the port and the process ID of each that starts. All are up at once, so that their samples can be interleaved.
+    def with_servers(engines, servers, &)
+      engine, *rest = engines
+      return yield servers unless engine
+
+      started = RailsServer.open(engine, 60 + (20 * ROUNDS)) { |port, pid| with_servers(rest, servers.merge(engine => [port, pid]), &) || true }
+      started || with_servers(rest, servers, &)
+    end
 
     # Pages that Falcon's two processes share count once.
     def megabytes(pid) = Engines.family(pid).sum { |member| File.read("/proc/#{member}/smaps_rollup")[/^Pss:\s*(\d+)/, 1].to_i } / 1024

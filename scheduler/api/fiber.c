@@ -42,15 +42,6 @@ scheduler_fiber(int argc, VALUE *argv, VALUE self)
     return task_start(own_scheduler(self), argc, argv, rb_keyword_given_p());
 }
 
-/* Returns false if the hook is overridden. */
-VALUE
-rb_builtin_scheduler_fiber(int argc, VALUE *argv, int kw_splat)
-{
-    struct scheduler *s = current_scheduler();
-
-    return override_defined_p(s, HOOK_FIBER) ? Qfalse : task_start(s, argc, argv, kw_splat);
-}
-
 void
 rb_builtin_scheduler_task_begin(rb_execution_context_t *ec)
 {

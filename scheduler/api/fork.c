@@ -43,7 +43,7 @@ fork_replace_main(struct scheduler *s, struct task *survivor)
     s->main.locals.interrupts = s->main.locals.masks = Qfalse;
     s->main.announced = Qundef; /* core/sync.c */
     s->main.offered_call = NULL; /* blocking/nogvl.c */
-    s->main_holds = 0; /* core/main.c */
+    VM_HOLDS(survivor->base) = 0; /* core/main.c */
     survivor->wait = NULL;
 }
 

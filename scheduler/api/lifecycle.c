@@ -137,14 +137,6 @@ rb_builtin_scheduler_check_change(VALUE scheduler)
 }
 
 void
-rb_builtin_scheduler_install(VALUE scheduler)
-{
-    struct scheduler *s = installable_scheduler(scheduler);
-
-    if (s) phase_install(s, GET_THREAD(), scheduler);
-}
-
-void
 rb_builtin_scheduler_thread_failed(rb_thread_t *th)
 {
     api_of(vm_scheduler(th))->thread_failed = true;
@@ -254,13 +246,16 @@ scheduler_shut_down(struct scheduler *s, int state)
     return state;
 }
 
-/* Core's last word, in case an override of #close never came to ours. */
+/* The thread's scheduler becomes `scheduler`, which may be of any kind. Core gives
+ * nil after closing ours, in case an override of #close never came to it. */
 void
-rb_builtin_scheduler_uninstall(rb_thread_t *th)
+rb_builtin_scheduler_set(VALUE scheduler)
 {
-    int state = scheduler_shut_down(vm_scheduler(th), 0);
+    struct scheduler *s = installable_scheduler(scheduler);
+    int state = NIL_P(scheduler) ? scheduler_shut_down(current_scheduler(), 0) : 0;
 
     if (state) rb_jump_tag(state);
+    if (s) phase_install(s, GET_THREAD(), scheduler);
 }
 
 /*

@@ -26,40 +26,34 @@ resolver_pose(struct question *question, const char *node, const char *service, 
     question->service_size = service ? strlen(service) + 1 : 0;
 }
 
-static void
-addresses_free(struct addrinfo *list, void (*release)(void *))
-{
-    for (struct addrinfo *next; list; list = next) {
-        next = list->ai_next;
-        release(list->ai_addr);
-        release(list);
-    }
-}
+struct address_copy {
+    struct addrinfo info;
+    struct sockaddr_storage address;
+};
 
 /* Each asker needs a list of its own, and only getaddrinfo can make one for
- * freeaddrinfo. Returns 0 or EAI_MEMORY. */
+ * freeaddrinfo. So this is one block, for free(3). Returns 0 or EAI_MEMORY. */
 static int
-addresses_copy(const struct addrinfo *list, struct addrinfo **result, void *(*allocate)(size_t), void (*release)(void *))
+addresses_copy(const struct addrinfo *list, struct addrinfo **result)
 {
-    struct addrinfo **link = result;
+    size_t count = 1, name_size = list->ai_canonname ? strlen(list->ai_canonname) + 1 : 0;
 
-    for (*link = NULL; list; list = list->ai_next) {
-        size_t name_size = list->ai_canonname ? strlen(list->ai_canonname) + 1 : 0;
-        struct addrinfo *copy = *link = allocate(sizeof(*copy) + name_size);
+    for (const struct addrinfo *entry = list->ai_next; entry; entry = entry->ai_next) count++;
 
-        if (!copy) break;
-        *copy = *list;
-        copy->ai_next = NULL;
-        if (name_size) copy->ai_canonname = memcpy(copy + 1, list->ai_canonname, name_size);
-        if (!(copy->ai_addr = allocate(list->ai_addrlen))) break;
-        memcpy(copy->ai_addr, list->ai_addr, list->ai_addrlen);
-        link = &copy->ai_next;
+    struct address_copy *copies = malloc(count * sizeof(*copies) + name_size);
+    if (!copies) return EAI_MEMORY;
+
+    /* The first has the name (getaddrinfo(3)). musl repeats it in the others. */
+    char *name = name_size ? memcpy(copies + count, list->ai_canonname, name_size) : NULL;
+
+    for (struct address_copy *copy = copies; list; list = list->ai_next, copy++) {
+        copy->info = *list;
+        copy->info.ai_addr = memcpy(&copy->address, list->ai_addr, list->ai_addrlen);
+        copy->info.ai_canonname = list->ai_canonname ? name : NULL;
+        copy->info.ai_next = list->ai_next ? &copy[1].info : NULL;
     }
-    if (!list) return 0;
-
-    addresses_free(*result, release);
-    *result = NULL;
-    return EAI_MEMORY;
+    *result = &copies->info;
+    return 0;
 }
 
 /* Returns false if it takes a lookup. */
@@ -74,7 +68,7 @@ resolver_parse(const char *node, const char *service, const struct addrinfo *hin
     if (!certain) numeric.ai_flags |= AI_NUMERICHOST;
     if ((*status = getaddrinfo(node, service, &numeric, &addresses)) != 0) return certain;
 
-    *status = addresses_copy(addresses, result, ruby_xmalloc, ruby_xfree);
+    *status = addresses_copy(addresses, result);
     freeaddrinfo(addresses);
     return true;
 }
@@ -100,8 +94,10 @@ rb_builtin_scheduler_getaddrinfo(const char *node, const char *service, const st
 
     resolver_pose(&question, node, service, hints);
     struct lookup *lookup = lookup_await(&question, node, service, rb_str_new_cstr(node));
-    addresses_copy(lookup->addresses, result, ruby_xmalloc, ruby_xfree);
-    return resolver_conclude(lookup);
+    int copy_status = lookup->status ? 0 : addresses_copy(lookup->addresses, result);
+
+    status = resolver_conclude(lookup);
+    return status ? status : copy_status;
 }
 
 static void
@@ -204,7 +200,7 @@ errand_answered(struct asker *asker)
     const struct lookup *lookup = asker->lookup;
     sigset_t mask;
 
-    *errand->status = lookup->status ? lookup->status : addresses_copy(lookup->addresses, errand->result, malloc, free);
+    *errand->status = lookup->status ? lookup->status : addresses_copy(lookup->addresses, errand->result);
 
     /* `done` takes the thread for its own. */
     pthread_sigmask(SIG_BLOCK, NULL, &mask);
@@ -233,12 +229,6 @@ rb_builtin_scheduler_start_lookup(const char *node, const char *service, const s
     return error;
 }
 
-void
-rb_builtin_scheduler_free_addresses(struct addrinfo *addresses)
-{
-    addresses_free(addresses, free);
-}
-
 /* The hook itself. */
 static VALUE
 resolver_from_hook(VALUE hostname)
@@ -254,7 +244,7 @@ resolver_from_hook(VALUE hostname)
 
         if (getnameinfo(entry->ai_addr, entry->ai_addrlen, text, sizeof(text), NULL, 0, NI_NUMERICHOST) == 0) rb_ary_push(list, rb_usascii_str_new_cstr(text));
     }
-    addresses_free(addresses, ruby_xfree);
+    free(addresses);
     RB_GC_GUARD(hostname);
     return rb_funcall(list, rb_intern("uniq"), 0);
 }

@@ -196,7 +196,6 @@ struct scheduler {
     bool aborting; /* every wait kills its task */
     bool loss_reported; /* the main task has been told that there is no event queue */
     bool punctual; /* the observer must hear when a timer ends a sleep */
-    unsigned int main_holds; /* core/main.c */
 
     /* The task that the main task's interrupts have stopped, wherever it was. */
     struct {
@@ -230,6 +229,12 @@ struct scheduler {
     rb_hrtime_t next_trim;
     size_t trim_left;
 
+    /* core/spin.c */
+    struct {
+        size_t offloads; /* as counted at the last sleep */
+        unsigned int skips, skips_left;
+    } spin;
+
     struct ccan_list_head live; /* the oldest first */
     size_t live_count;
     struct task main;
@@ -260,6 +265,7 @@ struct offload {
     struct task_wait *wait;
     bool cancelling;
     bool reminds; /* its next callback finds `error` pending */
+    bool taken;   /* that has raised it, and the caller will after its clean-up */
     bool done;
     VALUE error; /* what ended the wait, if it did not return */
 };

@@ -80,7 +80,6 @@ interrupt_preempt(struct scheduler *s)
     VM_STATUS(th) = THREAD_RUNNABLE;
     rb_ensure(preemption_begin, (VALUE)s, preemption_end, (VALUE)s);
     if (!s->preempted.woken) VM_STATUS(th) = status;
-    vm_recheck_interrupts(th, VM_RUNNING(th)); /* the caller's check may be a blocking one, which ours was not */
 }
 
 /* Called at each interrupt check. Returns whether signals are another task's business. */

@@ -188,12 +188,15 @@ loop_sleep_as_thread(struct scheduler *s, const rb_hrtime_t *duration)
     s->sleeping = false;
 }
 
+static bool spin_before_sleep(struct scheduler *s); /* core/spin.c */
+
 static void
 loop_sleep(struct scheduler *s)
 {
     rb_hrtime_t deadline = timer_next_deadline(s), remaining, *duration = NULL;
 
     VM_ASSERT(s->current == &s->main && s->main.wait);
+    if (spin_before_sleep(s)) return; /* core/spin.c */
     if (earlier(deadline, s->next_trim) != NO_DEADLINE) {
         rb_hrtime_t now = rb_hrtime_now();
 

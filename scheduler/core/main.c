@@ -9,25 +9,21 @@ main_waits_p(const struct scheduler *s)
 {
     const rb_execution_context_t *ec = VM_RUNNING(s->thread);
 
-    return ec == s->main.base && !s->main_holds && !s->main.must_not_switch && !vm_in_trap_p(ec);
+    return ec == s->main.base && !VM_HOLDS(ec) && !s->main.must_not_switch && !vm_in_trap_p(ec);
 }
 
 static VALUE
-main_let_go(VALUE argument)
+main_let_go(VALUE unused)
 {
-    ((struct scheduler *)argument)->main_holds--;
+    VM_HOLDS(GET_EC())--;
     return Qnil;
 }
 
-/* Fiber.blocking, for a fiber that is blocking already. */
+/* Fiber.blocking, for a fiber that is blocking already. The count is the fiber's,
+ * so that a continuation restores it. */
 VALUE
 rb_builtin_scheduler_hold(VALUE fiber)
 {
-    struct scheduler *s = vm_scheduler(GET_THREAD());
-    VALUE scheduler = s->self;
-
-    s->main_holds++;
-    VALUE result = rb_ensure(rb_yield, fiber, main_let_go, (VALUE)s);
-    RB_GC_GUARD(scheduler);
-    return result;
+    VM_HOLDS(GET_EC())++;
+    return rb_ensure(rb_yield, fiber, main_let_go, Qnil);
 }

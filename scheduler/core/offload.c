@@ -43,7 +43,8 @@ offload_run_interrupted_callback(VALUE argument)
 
     VALUE result = rb_protect(offload_run_callback, (VALUE)&offload->job, &state);
     rb_ary_replace(VM_MASKS(th), masks);
-    if (RARRAY_LEN(VM_INTERRUPTS(th)) && RARRAY_AREF(VM_INTERRUPTS(th), 0) == offload->error) rb_ary_shift(VM_INTERRUPTS(th));
+    offload->taken = !RARRAY_LEN(VM_INTERRUPTS(th)) || RARRAY_AREF(VM_INTERRUPTS(th), 0) != offload->error;
+    if (!offload->taken) rb_ary_shift(VM_INTERRUPTS(th));
     if (state) rb_jump_tag(state);
     return result;
 }
@@ -141,6 +142,7 @@ offload_finish(struct offload *offload)
         state = interruption;
         offload->wait = NULL;
         offload->cancelling = true;
+        offload->taken = false;
         offload->error = VM_ERRINFO(ec);
         offload->reminds = offload->unblock && offload->unblock != RUBY_UBF_IO && (state == TAG_RAISE || offload->error == RUBY_FATAL_TASK_KILLED);
     }
@@ -149,7 +151,7 @@ offload_finish(struct offload *offload)
     s->job_count--;
     RB_GC_GUARD(scheduler);
     VM_ERRINFO(ec) = offload->error;
-    return state;
+    return offload->taken ? 0 : state;
 }
 
 /* Gives up an exception caught by offload_finish, to be raised at the next check;
@@ -170,7 +172,7 @@ static int
 offload_submit(struct offload *offload, void *(*function)(void *), void *data)
 {
     offload->job = (struct pool_job){.function = function, .data = data, .inbox = offload->scheduler->inbox};
-    offload->cancelling = offload->reminds = offload->done = false;
+    offload->cancelling = offload->reminds = offload->taken = offload->done = false;
     return rb_pool_submit(&offload->job);
 }
 

@@ -2,7 +2,6 @@
  * straight to the C function. Behind a proxy, every hook that it has counts. */
 
 enum hook {
-    HOOK_FIBER,
     HOOK_KERNEL_SLEEP,
     HOOK_BLOCK,
     HOOK_UNBLOCK,
@@ -27,7 +26,7 @@ static void
 override_initialize(void)
 {
     static const char *const names[HOOK_COUNT] = {
-        "fiber", "kernel_sleep", "block", "unblock", "io_wait", "io_select", "io_read", "io_write", "io_pread", "io_pwrite",
+        "kernel_sleep", "block", "unblock", "io_wait", "io_select", "io_read", "io_write", "io_pread", "io_pwrite",
         "io_close", "process_wait", "address_resolve", "blocking_operation_wait",
     };
 

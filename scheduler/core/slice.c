@@ -25,7 +25,7 @@ static bool
 slice_held_p(const struct scheduler *s)
 {
     for (const rb_execution_context_t *ec = VM_RUNNING(s->thread); ec; ec = rb_fiber_task_resumer(ec)) {
-        if (vm_in_handler_p(ec) || (ec == s->main.base ? s->main_holds : vm_fiber_blocking_p(ec))) return true;
+        if (vm_in_handler_p(ec) || (ec == s->main.base ? VM_HOLDS(ec) : vm_fiber_blocking_p(ec))) return true;
         if (ec == s->current->base) break;
     }
     return false;
@@ -55,7 +55,6 @@ slice_give_way(struct scheduler *s, struct ticker *ticker)
     if (!line_first(&ticker->spent) || ticker->resumed == s->current) ticker->spent_due = deadline_after(ticker->slice);
     wait_among(&ticker->spent, &wait);
     ticker->resumed = s->current;
-    vm_recheck_interrupts(s->thread, wait.ec); /* the caller's check may be a blocking one, which ours was not */
     errno = error;
 }
 

@@ -162,14 +162,6 @@ rb_builtin_scheduler_sleep(int argc, const VALUE *argv)
     if (!sync_announce(s, Qundef, HOOK_KERNEL_SLEEP, argc, argv)) sync_wait(s, WAIT_SLEEP, Qnil, sleep_deadline(argc, argv));
 }
 
-void
-rb_builtin_scheduler_sleep_for(const struct timeval *timeout)
-{
-    VALUE duration = !timeout ? Qnil : timeout->tv_sec < 0 ? INT2FIX(0) : DBL2NUM(hrtime2double(rb_timeval2hrtime(timeout)));
-
-    rb_builtin_scheduler_sleep(1, &duration);
-}
-
 /* Mutex#sleep, or with no mutex Thread.stop. */
 bool
 rb_builtin_scheduler_await_signal(VALUE mutex, VALUE timeout)
@@ -246,20 +238,22 @@ rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)
     return false;
 }
 
-/* For a loop that waits for another task by polling. If it is `idle`, it has nothing else to do. */
+/* Lets other tasks run, in a call that does not wait. */
 void
-rb_builtin_scheduler_pass(bool idle)
+rb_builtin_scheduler_pass(enum rb_builtin_pass when)
 {
     struct scheduler *s = current_scheduler();
-
-    if (idle) wait_back_off(s, "lock", Qnil, &(rb_hrtime_t){0});
-    else if (!vm_in_handler_p(VM_RUNNING(s->thread))) wait_for(s, WAIT_YIELD, Qnil, 0);
-}
-
-void
-rb_builtin_scheduler_checkpoint(void)
-{
     int error = errno;
 
-    if (wait_checkpoint(current_scheduler())) errno = error;
+    switch (when) {
+      case RB_BUILTIN_PASS_IF_DUE:
+        if (wait_checkpoint(s)) errno = error;
+        break;
+      case RB_BUILTIN_PASS_NOW:
+        if (!vm_in_handler_p(VM_RUNNING(s->thread))) wait_for(s, WAIT_YIELD, Qnil, 0);
+        break;
+      case RB_BUILTIN_PASS_IDLE:
+        wait_back_off(s, "lock", Qnil, &(rb_hrtime_t){0});
+        break;
+    }
 }

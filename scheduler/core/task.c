@@ -271,7 +271,7 @@ task_mark(const struct task *task)
 }
 
 void
-rb_builtin_scheduler_task_mark(const rb_execution_context_t *ec)
+rb_fiber_task_on_mark(const rb_execution_context_t *ec)
 {
     const struct task *task = vm_task(ec);
 

@@ -154,7 +154,10 @@ wait_park(struct scheduler *s, struct task_wait *wait)
     s->sleeper_count -= wait->kind == WAIT_SLEEP;
     s->poller_count -= wait->polls;
     task->wait = wait->outer;
-    if (wait->kind != WAIT_TURN) {
+    if (wait->kind == WAIT_TURN) {
+        vm_recheck_interrupts(s->thread, ec); /* the caller may be in a blocking check, which ours were not */
+    }
+    else {
         task->has_waited = true;
         task->calls_without_wait = 0;
     }

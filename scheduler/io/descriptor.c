@@ -278,7 +278,7 @@ descriptor_stop_jobs(struct descriptor *descriptor, rb_hrtime_t patience)
 
 /* Other Ractors cannot have this IO. If they wait on the number, it is foreign to them. */
 static bool
-descriptors_forget(int fd, bool closing, bool stop_jobs, rb_hrtime_t patience)
+descriptors_forget(int fd, int flags, rb_hrtime_t patience)
 {
     const rb_thread_t *th;
     bool unused = true;
@@ -287,19 +287,10 @@ descriptors_forget(int fd, bool closing, bool stop_jobs, rb_hrtime_t patience)
         struct scheduler *s = vm_scheduler(th);
         struct descriptor *descriptor = s ? descriptor_find(s, fd) : NULL;
 
-        if (descriptor) descriptor_forget(s, descriptor, closing);
-        if (descriptor && stop_jobs) unused &= descriptor_stop_jobs(descriptor, patience);
+        if (descriptor) descriptor_forget(s, descriptor, flags & RB_BUILTIN_FD_CLOSING);
+        if (descriptor && !(flags & RB_BUILTIN_FD_NOTICE)) unused &= descriptor_stop_jobs(descriptor, patience);
     }
     return unused;
-}
-
-void
-rb_builtin_scheduler_fd_closing(int fd)
-{
-    int error = errno;
-
-    descriptors_forget(fd, true, false, 0);
-    errno = error;
 }
 
 static VALUE
@@ -317,12 +308,12 @@ release_pause(void *unused)
 
 /* The number must not go to another file while a worker may still be about to use it. */
 void
-rb_builtin_scheduler_fd_release(int fd, bool closing, bool keep_gvl)
+rb_builtin_scheduler_fd_release(int fd, int flags)
 {
     int error = errno;
 
-    for (rb_hrtime_t delay = 0, patience = RELEASE_PATIENCE; !descriptors_forget(fd, closing, true, patience);) {
-        if (keep_gvl) continue;
+    for (rb_hrtime_t delay = 0, patience = RELEASE_PATIENCE; !descriptors_forget(fd, flags, patience);) {
+        if (flags & RB_BUILTIN_FD_KEEP_GVL) continue;
 
         patience = 0;
         if (rb_builtin_scheduler_current_p()) rb_builtin_scheduler_shield(release_back_off, (VALUE)&delay, false);

@@ -97,9 +97,9 @@ readiness_wait(struct scheduler *s, const struct readiness *request)
     struct descriptor *descriptor = request->descriptor;
     unsigned int close_count = descriptor->close_count;
 
-    /* Asking is cheaper than registering, and most files can be written at once. */
-    if (request->deadline == 0 || request->events & POLLOUT || scheduler_blocking_p(s) ||
-        !descriptor_watched_p(descriptor, request->owner, request->events)) {
+    /* Asking is cheaper than a first registration, and most files can be written at once.
+     * Asking every time would let one quick connection keep the others from sending. */
+    if (request->deadline == 0 || request->events & (POLLOUT | ~descriptor->watched) || scheduler_blocking_p(s)) {
         wait_checkpoint(s);
         descriptor_check_open(descriptor, close_count);
 

@@ -366,6 +366,13 @@ rb_pool_inbox_notify(struct pool_inbox *inbox, void (*wake)(void *), void *data)
     pthread_mutex_unlock(&pool.lock);
 }
 
+/* core/spin.c */
+bool
+rb_pool_inbox_filled_p(struct pool_inbox *inbox)
+{
+    return RUBY_ATOMIC_LOAD(inbox->filled);
+}
+
 void
 rb_pool_inbox_collect(struct pool_inbox *inbox, void (*receive)(struct pool_job *))
 {

@@ -37,7 +37,7 @@ fiber_task_mark(void *pointer)
     const rb_execution_context_t *ec = &memory->fiber.cont.saved_ec;
 
     /* In a forked child, it may be an ordinary fiber or the main task's. */
-    if ((const void *)ec->scheduler_task == memory->task) rb_builtin_scheduler_task_mark(ec);
+    if ((const void *)ec->scheduler_task == memory->task) rb_fiber_task_on_mark(ec);
     fiber_mark(&memory->fiber);
 }
 

@@ -66,6 +66,7 @@ rb_thread_task_identity_promote(rb_thread_t *identity, rb_execution_context_t *d
     identity->ec = dead;
     identity->root_fiber = dead->fiber_ptr;
     RTYPEDDATA_DATA(former) = identity;
+    rb_thread_task_exchange_hooks(th, identity);
     rb_thread_task_identity_end(identity, Qnil, Qnil);
 
     /* Since 3.4.7, a locked Mutex names this object, and reads it when it is freed. */

@@ -144,5 +144,6 @@ rb_thread_task_kill_others(rb_thread_t *th)
     terminate_all(th->ractor, th);
 }
 
+#include "scheduler/vm/spin.c"
 #include "scheduler/vm/gvl.c"
 #include "scheduler/vm/identity.c"

@@ -5,8 +5,7 @@
  * changes this folder and the call sites.
  *
  * A fiber is passed around as its execution context. What needs the private
- * types of cont.c or thread.c is defined in fiber.c and thread.c here, which
- * those files include.
+ * types of one of the VM's files is defined in a file here that it includes.
  */
 
 #include "eval_intern.h"
@@ -16,6 +15,9 @@
 
 struct scheduler;
 struct task;
+
+/* The callback for a task's first fiber, when the GC marks it. */
+void rb_fiber_task_on_mark(const rb_execution_context_t *ec);
 
 rb_execution_context_t *rb_fiber_task_new(VALUE proc, int argc, const VALUE *argv, int kw_splat, size_t task_size);
 rb_execution_context_t *rb_fiber_task_context(VALUE fiber);
@@ -50,6 +52,10 @@ bool rb_thread_task_others_stuck_p(const rb_thread_t *th);
 void rb_thread_task_kill_others(rb_thread_t *th);
 bool rb_fiber_task_yielding_p(const rb_fiber_t *fiber);
 
+/* core/spin.c */
+bool rb_thread_task_gvl_wanted_p(rb_thread_t *th);
+bool rb_thread_task_gvl_free_p(rb_thread_t *th);
+
 /* core/slice.c */
 const void *rb_thread_task_contend(rb_thread_t *th, const void *overdue);
 bool rb_thread_task_in_io_call_p(const rb_thread_t *th);
@@ -58,12 +64,14 @@ bool rb_thread_task_in_io_call_p(const rb_thread_t *th);
 rb_thread_t *rb_thread_task_identity_new(rb_thread_t *th, rb_execution_context_t *base);
 void rb_thread_task_identity_end(rb_thread_t *identity, VALUE value, VALUE error);
 void rb_thread_task_identity_promote(rb_thread_t *identity, rb_execution_context_t *dead);
+void rb_thread_task_exchange_hooks(rb_thread_t *a, rb_thread_t *b);
 
 /* A field of a thread or a fiber. These are lvalues. */
 #define VM_RUNNING(th)   ((th)->ec)
 #define VM_THREAD(ec)    ((ec)->thread_ptr)
 #define VM_ERRINFO(ec)   ((ec)->errinfo)
 #define VM_PINS(ec)      ((ec)->scheduler_pins)
+#define VM_HOLDS(ec)     ((ec)->scheduler_holds) /* core/main.c */
 #define VM_STATUS(th)    ((th)->status)
 #define VM_DYING(th)     ((th)->to_kill)
 #define VM_FRONT(th)     ((th)->scheduler) /* what Fiber.scheduler returns */

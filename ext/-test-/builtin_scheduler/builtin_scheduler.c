@@ -6,8 +6,6 @@
 #include "ruby/thread.h"
 
 #include <errno.h>
-#include <poll.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #if defined(__linux__) && defined(__has_include)
@@ -69,63 +67,6 @@ bug_fd_select(VALUE self, VALUE fd, VALUE seconds)
     rb_fd_init(&call.set);
     rb_fd_set(call.fd, &call.set);
     return rb_ensure(select_readable, (VALUE)&call, select_free, (VALUE)&call);
-}
-
-struct offload_call {
-    int fd;
-    VALUE callback;
-};
-
-static void *
-offload_callback(void *argument)
-{
-    return (void *)rb_funcall(((struct offload_call *)argument)->callback, rb_intern("call"), 0);
-}
-
-static void *
-offload_poll(void *argument)
-{
-    const struct offload_call *call = argument;
-    struct pollfd readable = {.fd = call->fd, .events = POLLIN};
-
-    if (poll(&readable, 1, -1) < 0) return (void *)Qfalse;
-    return NIL_P(call->callback) ? (void *)Qtrue : rb_thread_call_with_gvl(offload_callback, argument);
-}
-
-/* Blocks until `fd` is readable, and returns the block's value, or true. */
-static VALUE
-bug_offload(VALUE self, VALUE fd)
-{
-    struct offload_call call = {.fd = NUM2INT(fd), .callback = rb_block_given_p() ? rb_block_proc() : Qnil};
-
-    return (VALUE)rb_nogvl(offload_poll, &call, RUBY_UBF_IO, NULL, RB_NOGVL_OFFLOAD_SAFE);
-}
-
-struct unmarked_call {
-    int milliseconds;
-    pthread_t thread;
-};
-
-static void *
-unmarked_poll(void *argument)
-{
-    struct unmarked_call *call = argument;
-
-    call->thread = pthread_self();
-    if (call->milliseconds) poll(NULL, 0, call->milliseconds);
-    errno = EDOM;
-    return argument;
-}
-
-/* Sleeps in a function that is not marked as safe for a worker. Returns whether one ran it. */
-static VALUE
-bug_unmarked(VALUE self, VALUE milliseconds)
-{
-    struct unmarked_call call = {.milliseconds = NUM2INT(milliseconds)};
-
-    errno = 0;
-    if (rb_thread_call_without_gvl(unmarked_poll, &call, RUBY_UBF_IO, NULL) != &call || errno != EDOM) rb_raise(rb_eRuntimeError, "lost the result or errno");
-    return pthread_equal(call.thread, pthread_self()) ? Qfalse : Qtrue;
 }
 
 /* As a C library does, without telling Ruby. */
@@ -288,6 +229,8 @@ bug_fake_thread_limit(VALUE self)
 # define bug_fake_thread_limit rb_f_notimplement
 #endif
 
+void Init_builtin_scheduler_nogvl(VALUE module); /* blocking/nogvl.c */
+
 void
 Init_builtin_scheduler(void)
 {
@@ -296,8 +239,6 @@ Init_builtin_scheduler(void)
     rb_define_module_function(module, "wait_for", bug_wait_for, 1);
     rb_define_module_function(module, "wait_for_single_fd", bug_wait_for_single_fd, 3);
     rb_define_module_function(module, "fd_select", bug_fd_select, 2);
-    rb_define_module_function(module, "offload", bug_offload, 1);
-    rb_define_module_function(module, "unmarked", bug_unmarked, 1);
     rb_define_module_function(module, "close", bug_close, 1);
     rb_define_module_function(module, "lend_slot", bug_lend_slot, 0);
     rb_define_module_function(module, "store", bug_store, 1);
@@ -311,4 +252,5 @@ Init_builtin_scheduler(void)
     rb_define_module_function(module, "slow_calls", bug_slow_calls, 0);
     rb_define_module_function(module, "fake_early_eof", bug_fake_early_eof, 0);
     rb_define_module_function(module, "fake_thread_limit", bug_fake_thread_limit, 0);
+    Init_builtin_scheduler_nogvl(module); /* blocking/nogvl.c */
 }

@@ -551,6 +551,25 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
     RUBY
   end
 
+  def test_its_trace_points_alone_go_on_in_a_forked_child
+    assert_program_like_threads(<<~RUBY, ["[:own]"])
+      def traced = nil
+      seen = []
+      own, other = %i[own other].map { |name| TracePoint.new(:call) { |point| seen << name if point.method_id == :traced } }
+      own.enable(target_thread: Thread.current)
+      other.enable(target_thread: Thread.main)
+      Process.wait(fork { traced; own.disable; other.disable; traced; p seen })
+    RUBY
+  end
+
+  def test_reading_does_not_make_it
+    assert_program(<<~RUBY, %w[1])
+      reader, writer = IO.pipe
+      writer.write("ab")
+      Fiber.schedule { reader.sysread(1) && reader.readpartial(1) && p(ObjectSpace.each_object(Thread).count) }
+    RUBY
+  end
+
   def test_waking_the_main_thread_leaves_a_blocking_fiber_asleep
     assert_program(<<~RUBY, %w[slept woken])
       Fiber.schedule do

@@ -46,6 +46,21 @@ class TestBuiltinSchedulerIO < BuiltinSchedulerTest
     end
   end
 
+  # As a database driver's sockets are. Had the first kept the thread, the second's query would not be sent.
+  def test_waits_for_a_borrowed_descriptor_take_turns
+    assert_in_fibers([0, 1] * 3) do
+      order = []
+      pipes = Array.new(2) { pipe }
+      waiters = pipes.each_with_index.map do |(reader, _), index|
+        borrowed = IO.for_fd(reader.fileno, autoclose: false)
+        start { 3.times { borrowed.wait_readable && (order << index) } }
+      end
+      pipes.each { |_, writer| writer.write("x") }
+      waiters.each(&:value)
+      order.each_slice(2).flat_map(&:sort)
+    end
+  end
+
   def test_flush_waits_and_sends_each_byte_once
     assert_like_threads([Timeout::Error, "ab"]) do
       reader, writer = pipe

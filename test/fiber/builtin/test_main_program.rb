@@ -254,6 +254,26 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
     end
   end
 
+  def test_a_continuation_leaves_and_reenters_a_blocking_section
+    assert_program(<<~RUBY, ["[false, true, false, true]"])
+      $VERBOSE = nil
+      require "continuation"
+      others_run = -> { ran = false; Fiber.schedule { sleep 0; ran = true }; sleep 0.001; ran }
+      seen = []
+      inside = callcc do |outside|
+        Fiber.blocking do
+          seen << others_run.call
+          callcc { |here| outside.call(here) }
+          seen << others_run.call
+        end
+        nil
+      end
+      seen << others_run.call
+      inside&.call
+      p seen
+    RUBY
+  end
+
   def test_a_trap_handler_holds_the_thread
     assert_program(<<~RUBY, %w[handler fiber main])
       entered, done = Array.new(2) { Thread::Queue.new }

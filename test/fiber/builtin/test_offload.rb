@@ -21,6 +21,16 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
     end
   end
 
+  def test_a_call_that_catches_its_interrupt_gets_to_clean_up
+    assert_like_threads([Timeout::Error, IOError, nil, [:cleaned] * 3]) do
+      log = []
+      raised, killed = Array.new(2) { start { Bug::Scheduler.careful(log) } }
+      raised.cancel(IOError)
+      killed.kill
+      [outcome { Timeout.timeout(0.01) { Bug::Scheduler.careful(log) } }, raised.value, killed.value, log]
+    end
+  end
+
   def test_more_calls_than_workers_none_of_them_a_ruby_thread
     assert_in_fibers([[], { true => 100, RuntimeError => 100 }]) do
       reader, writer = pipe

@@ -66,6 +66,12 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
     end
   end
 
+  def test_rubys_own_functions_stay
+    offloading(1e-9) do
+      assert_equal [[false, false], [false, true]], [Array.new(2) { Bug::Scheduler.unmarked_in_core }, Array.new(2) { moved?(0) }]
+    end
+  end
+
   def test_starting_processes_is_unharmed
     offloading(1e-9) do
       assert_equal [[true, "out\n", Errno::ENOENT]] * 3, Array.new(3) { [system("true"), `echo out`, outcome { spawn("/missing") }] }
