@@ -47,6 +47,8 @@ end
 
 $VERBOSE = nil
 $stdout.sync = true
+# A Timeout just after Socket.tcp has started a thread leaves that to fail, with or without a scheduler.
+Thread.report_on_exception = false
 dns = StubDNS.new
 port = TCPServer.new("127.0.0.1", 0).then { |server| (SERVER = server).addr[1] }
 name = "known.test"

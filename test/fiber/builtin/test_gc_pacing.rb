@@ -32,13 +32,16 @@ class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
     assert_program("count = 10; busy = true\n#{PROGRAM}", %w[false])
   end
 
+  # One fiber makes them all. Stale pointers on many stacks would keep some alive, and grow the heap by themselves.
   def test_large_objects_get_no_more_room
     assert_program(<<~RUBY, %w[true])
       GC.start
       before = GC.stat(:heap_allocated_pages)
-      5000.times { Fiber.schedule { 50.times { 5.times { "x" * 500 } && sleep(0) } } }
+      gate = Thread::Queue.new
+      5000.times { Fiber.schedule { gate.pop } }
       Fiber.schedule do
-        45.times { sleep(0) }
+        500_000.times { "x" * 500 }
+        gate.close
         p((GC.stat(:heap_allocated_pages) - before) * GC::INTERNAL_CONSTANTS[:HEAP_PAGE_SIZE] < 5000 * 9000)
       end
     RUBY

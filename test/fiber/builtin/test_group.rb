@@ -204,6 +204,7 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
   end
 
   def test_error_of_the_block_is_the_cause_of_an_interrupt
+    omit "since 4.0, Fiber#raise sets the cause itself" if RUBY_VERSION >= "4"
     with_scheduler do
       gate = Thread::Queue.new
       owner = Fiber.schedule { assert_raise(IndexError) { Fiber.group { |group| hold(group, gate) && raise(IOError) } } }
