@@ -37,6 +37,7 @@
 #include "internal/thread.h"
 #include "ractor_core.h"
 #include "ruby/atomic.h"
+#include "ruby/debug.h"
 #include "ruby/encoding.h"
 #include "ruby/fiber/scheduler.h"
 #include "ruby/io/buffer.h"

@@ -7,10 +7,11 @@
  *             file COPYING are met.  Consult the file for details.
  * @brief      Every way into Fiber::BuiltinScheduler from the rest of the VM.
  *
- * Each call must be guarded by one of the RB_BUILTIN_SCHEDULER_*_P macros.
- * They are constant false where there is no backend, and the functions then
- * do not exist. All need the GVL unless they say otherwise. Where Ruby code
- * overrides the matching hook, the function calls that.
+ * Each call must be guarded by one of the RB_BUILTIN_SCHEDULER_*_P macros, or by
+ * USE_BUILTIN_SCHEDULER if it must run with none installed. They are constant
+ * false where there is no backend, and the functions then do not exist. All need
+ * the GVL unless they say otherwise. Where Ruby code overrides the matching hook,
+ * the function calls that.
  */
 #include "ruby/ruby.h"
 #include "ruby/thread.h"
@@ -22,6 +23,7 @@
 #endif
 
 struct rb_execution_context_struct;
+struct rb_fiber_struct;
 struct rb_io;
 struct rb_thread_struct;
 
@@ -34,11 +36,14 @@ struct rb_thread_struct;
 /* `ec` is the first fiber of a task, or is parked. */
 #define RB_BUILTIN_SCHEDULER_TASK_P(ec) (USE_BUILTIN_SCHEDULER && (ec)->scheduler_task)
 
+/* vm/fiber.c */
+void rb_builtin_scheduler_check_jump(struct rb_fiber_struct *target);
+
 /* core/task.c */
 struct rb_execution_context_struct *rb_builtin_scheduler_task_base(struct rb_thread_struct *th);
 
 /* core/pacing.c */
-size_t rb_builtin_scheduler_take_wanted_bytes(void);
+size_t rb_builtin_scheduler_wanted_bytes(void);
 
 /* core/interrupt.c */
 bool rb_builtin_scheduler_task_interrupt(struct rb_execution_context_struct *ec, VALUE exception);
@@ -143,7 +148,7 @@ int rb_builtin_scheduler_io_lock(struct rb_io *io, rb_blocking_function_t *funct
 VALUE rb_builtin_scheduler_io_sync(struct rb_io *io, rb_blocking_function_t *function, void *argument);
 
 /* blocking/cached.c */
-VALUE rb_builtin_scheduler_read_file(VALUE path);
+VALUE rb_builtin_scheduler_read_file(VALUE path, bool binary);
 
 /* core/main.c */
 VALUE rb_builtin_scheduler_hold(VALUE fiber);

@@ -69,7 +69,7 @@ struct api_layer {
     VALUE later_failures; /* a WeakMap of them */
     size_t uncollected_count;
     size_t forgiven_count; /* failures with a lower number no longer count */
-    VALUE error_handler;
+    VALUE error_handler; /* api/join.c */
 
     /* api/exit.c */
     enum exit_stage exit_stage;

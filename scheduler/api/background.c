@@ -40,7 +40,7 @@ background_retire(const struct task *task)
     struct scheduler *s = task->scheduler;
 
     api_of(s)->dispensable_count -= scheduled_of(task)->dispensable;
-    if (background_alone_p(s)) scheduler_wake_drainers(s);
+    if (background_alone_p(s)) line_wake_all(&api_of(s)->draining);
 }
 
 /* The main program is waiting for all the tasks. */
@@ -87,7 +87,7 @@ fiber_set_background(VALUE fiber, VALUE value)
         group_changed(scheduled->group);
     }
     background_refresh(task);
-    if (background_alone_p(task->scheduler)) scheduler_wake_drainers(task->scheduler);
+    if (background_alone_p(task->scheduler)) line_wake_all(&api_of(task->scheduler)->draining);
     return value;
 }
 

@@ -1,7 +1,7 @@
 /* What becomes of an exception that ends a task. */
 
 static struct task *
-failure_task(VALUE fiber)
+task_of_fiber(VALUE fiber)
 {
     return vm_task(rb_fiber_task_context(fiber));
 }
@@ -63,10 +63,10 @@ failure_first_uncollected(struct scheduler *s)
     if (!api->uncollected_count) return Qnil;
 
     VALUE later = api->later_failures ? rb_funcall(api->later_failures, rb_intern("keys"), 0) : rb_ary_new();
-    const struct task *first = api->first_failure ? failure_task(api->first_failure) : NULL;
+    const struct task *first = api->first_failure ? task_of_fiber(api->first_failure) : NULL;
 
     for (long i = 0; i < RARRAY_LEN(later); i++) {
-        const struct task *task = failure_task(RARRAY_AREF(later, i));
+        const struct task *task = task_of_fiber(RARRAY_AREF(later, i));
 
         if (task->outcome == OUTCOME_ERROR && (!first || scheduled_of(task)->failure_number < scheduled_of(first)->failure_number)) first = task;
     }
@@ -98,6 +98,7 @@ failure_print(const struct task *task, VALUE error)
     if (wanted) failure_write(rb_sprintf("%"PRIsVALUE" terminated with exception (report_on_exception is true):\n", task_fiber(task)), error);
 }
 
+/* api/join.c */
 static VALUE
 failure_call_handler(VALUE argument)
 {
@@ -125,6 +126,7 @@ failure_forward(struct scheduler *s, VALUE error)
     task_interrupt(&s->main, error);
 }
 
+/* api/join.c */
 static VALUE
 failure_handler_failed(VALUE argument, VALUE error)
 {
@@ -140,6 +142,7 @@ failure_handler_failed(VALUE argument, VALUE error)
     return Qnil;
 }
 
+/* api/join.c */
 /* Returns false if there is no handler. */
 static bool
 failure_hand_over(struct task *task)
@@ -155,10 +158,11 @@ static void
 failure_report(struct task *task)
 {
     struct scheduler *s = task->scheduler;
-    bool aborts = vm_aborts_p(s->thread);
+    bool aborts = vm_aborts_p(s->thread), handled = false;
 
     failure_keep(task);
-    if (!failure_hand_over(task)) failure_print(task, task->result);
+    if (failure_hand_over(task)) handled = true; /* api/join.c */
+    if (!handled) failure_print(task, task->result);
 
     if (task->locals.identity) aborts = vm_aborts_p(task->locals.identity); /* api/identity.c */
     if (task->outcome == OUTCOME_ERROR && aborts) {

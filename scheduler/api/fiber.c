@@ -49,7 +49,7 @@ rb_builtin_scheduler_task_begin(rb_execution_context_t *ec)
 
     VM_ASSERT(s->current == vm_task(ec));
     task_release_finished(s);
-    observe(s, OBSERVE_RUNNING);
+    observe(s, OBSERVE_RUNNING); /* core/ticker.c */
 }
 
 static void
@@ -127,7 +127,7 @@ task_retire(struct task *task)
     identity_end(task); /* api/identity.c */
     group_retire(task); /* api/group.c */
     background_retire(task); /* api/background.c */
-    if (scheduler_drained_p(s)) scheduler_wake_drainers(s);
+    if (scheduler_drained_p(s)) line_wake_all(&api_of(s)->draining);
 }
 
 /* Called as the block of a task's first fiber ends. Does not return. */
@@ -155,7 +155,7 @@ rb_builtin_scheduler_task_finish(rb_execution_context_t *ec, int state, VALUE va
     else if (error != RUBY_FATAL_TASK_KILLED && error != RUBY_FATAL_FIBER_KILLED) {
         task_clean_up(task, task_handle_error, error);
     }
-    observe(s, OBSERVE_PAUSING);
+    observe(s, OBSERVE_PAUSING); /* core/ticker.c */
     task_unlock_all(task);
     task_settle(task, false);
 

@@ -43,7 +43,6 @@ fork_replace_main(struct scheduler *s, struct task *survivor)
     s->main.locals.interrupts = s->main.locals.masks = Qfalse;
     s->main.announced = Qundef; /* core/sync.c */
     s->main.offered_call = NULL; /* blocking/nogvl.c */
-    VM_HOLDS(survivor->base) = 0; /* core/main.c */
     survivor->wait = NULL;
 }
 
@@ -66,11 +65,12 @@ rb_builtin_scheduler_atfork(rb_thread_t *th)
     s->sleeping = false;
     s->preempted.task = NULL;
     if (survivor != &s->main) s->job_count = 0;
-    for (struct waiter *waiter; (waiter = line_first(&api_of(s)->draining)) != NULL;) ccan_list_del_init(&waiter->node);
+    line_disband(&api_of(s)->draining, false);
 
     fork_drop_waits(s, &s->main, survivor == &s->main);
     for (struct task *task; (task = ccan_list_top(&s->live, struct task, live_node)) != NULL;) fork_drop_task(s, task, task == survivor);
     if (survivor && survivor != &s->main) fork_replace_main(s, survivor);
+    if (survivor) VM_HOLDS(survivor->base) = false; /* core/main.c */
     rb_thread_task_abandon_mutexes(&s->suspended_mutexes);
     failures_forgive(s);
 

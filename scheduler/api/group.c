@@ -63,14 +63,6 @@ group_mark_task(const struct task *task)
     if (scheduled->group) rb_gc_mark(scheduled->group->self);
 }
 
-static void
-group_wake_all(const struct ccan_list_head *line)
-{
-    const struct waiter *waiter;
-
-    ccan_list_for_each(line, waiter, node) waiter_wake(waiter);
-}
-
 /* If every member is waiting for a place, none will come free. One is then let through. */
 static inline bool
 group_has_room_p(const struct group *group)
@@ -83,9 +75,9 @@ static void
 group_changed(const struct group *group)
 {
     VM_ASSERT(group->stalled_places <= group->places && group->background_count <= group->member_count);
-    if (group->state != GROUP_OPEN) group_wake_all(&group->applicants);
+    if (group->state != GROUP_OPEN) line_wake_all(&group->applicants);
     else if (group_has_room_p(group)) waiter_wake(line_first(&group->applicants));
-    if (group->member_count == group->background_count) group_wake_all(&group->draining);
+    if (group->member_count == group->background_count) line_wake_all(&group->draining);
 }
 
 /* A member takes or gives up its place. One in the background holds none. */
@@ -138,7 +130,7 @@ group_join_begin(struct task *const *tasks, long count)
 static void
 group_join_end(VALUE fiber)
 {
-    struct task *task = NIL_P(fiber) ? NULL : failure_task(fiber);
+    struct task *task = NIL_P(fiber) ? NULL : task_of_fiber(fiber);
 
     if (task && !task_main_p(task)) group_count_stall(scheduled_of(task), -1); /* or else it has forked */
 }
@@ -243,7 +235,7 @@ group_take_failure(struct task *task)
 
     failure_collect(task);
     if (group->state != GROUP_OPEN) {
-        bool seen = group->failed_fiber && task->result == failure_task(group->failed_fiber)->result;
+        bool seen = group->failed_fiber && task->result == task_of_fiber(group->failed_fiber)->result;
 
         if (!seen && !failure_hand_over(task)) group_report(task_fiber(task), task->result);
         return true;
@@ -264,8 +256,8 @@ group_host_after_fork(struct group_host *host)
 {
     for (struct group *group; (group = ccan_list_top(&host->groups, struct group, node)) != NULL;) {
         group_disown(group);
-        for (struct waiter *waiter; (waiter = line_first(&group->applicants)) != NULL;) ccan_list_del_init(&waiter->node);
-        for (struct waiter *waiter; (waiter = line_first(&group->draining)) != NULL;) ccan_list_del_init(&waiter->node);
+        line_disband(&group->applicants, false);
+        line_disband(&group->draining, false);
     }
     host->enrolling = NULL;
 }

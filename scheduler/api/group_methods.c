@@ -108,7 +108,7 @@ group_end(struct group *group, struct departure *departure)
 static void
 group_settle(const struct group *group, struct departure departure, VALUE outer_error)
 {
-    VALUE failure = group->failed_fiber ? failure_task(group->failed_fiber)->result : Qnil;
+    VALUE failure = group->failed_fiber ? task_of_fiber(group->failed_fiber)->result : Qnil;
     bool raised = departure.state == TAG_RAISE;
 
     VM_ERRINFO(GET_EC()) = outer_error;
@@ -118,7 +118,7 @@ group_settle(const struct group *group, struct departure departure, VALUE outer_
             group_report(rb_fiber_current(), departure.error);
             rb_exc_raise(failure);
         }
-        if (!failure_hand_over(failure_task(group->failed_fiber))) group_report(group->failed_fiber, failure);
+        if (!failure_hand_over(task_of_fiber(group->failed_fiber))) group_report(group->failed_fiber, failure);
     }
     if (!departure.state) return;
 

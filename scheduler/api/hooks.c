@@ -93,7 +93,7 @@ scheduler_fiber_interrupt(VALUE self, VALUE fiber, VALUE exception)
  *  Returns the block's value. If the block is waiting once +duration+ seconds
  *  have passed, or waits after that, raises
  *  <tt>exception_class.new(*arguments)</tt> there. It does not interrupt
- *  computation, unless there are time slices; <tt>sleep(0)</tt> counts as waiting.
+ *  computation by default; <tt>sleep(0)</tt> counts as waiting.
  */
 static VALUE
 scheduler_timeout_after(int argc, VALUE *argv, VALUE self)

@@ -108,7 +108,10 @@ identity_end(const struct task *task)
 static void
 identity_promote(struct task *task)
 {
-    if (task->locals.identity && VM_STATUS(task->locals.identity) != THREAD_KILLED) rb_thread_task_identity_promote(task->locals.identity, task->scheduler->main.base);
+    rb_thread_t *identity = task->locals.identity;
+
+    if (identity && VM_STATUS(identity) != THREAD_KILLED) rb_thread_task_identity_promote(identity, task->scheduler->main.base);
+    else rb_thread_remove_event_hook(vm_thread_object(task->scheduler->thread), NULL); /* they were the main program's */
     task->locals.identity = NULL;
 }
 

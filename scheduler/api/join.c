@@ -149,10 +149,7 @@ join_settle(struct task *task, bool forked)
     struct scheduled_task *scheduled = scheduled_of(task);
 
     scheduled->end_order = RUBY_ATOMIC_FETCH_ADD(end_count, 1);
-    for (struct waiter *waiter; (waiter = line_first(&scheduled->joiners)) != NULL;) {
-        ccan_list_del_init(&waiter->node);
-        if (!forked) waiter_wake(waiter);
-    }
+    line_disband(&scheduled->joiners, !forked);
 }
 
 static inline bool

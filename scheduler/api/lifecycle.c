@@ -11,7 +11,7 @@ scheduler_mark(void *pointer)
     rb_gc_mark(s->hooks.klass);
     rb_gc_mark(api->first_failure);
     rb_gc_mark(api->later_failures);
-    rb_gc_mark(api->error_handler);
+    rb_gc_mark(api->error_handler); /* api/join.c */
     rb_gc_mark(api->exit_error); /* api/exit.c */
     group_mark_host(&api->main_host); /* api/group.c */
     if (s->thread) tasks_mark(s);
@@ -345,7 +345,7 @@ scheduler_backend(VALUE self)
  *    3.times {|i| Fiber.schedule { sleep(1); puts i } }
  *    # The program ends after one second, when the fibers have.
  *
- *  The fibers run while the main program waits, and when the thread ends.
+ *  The fibers run during #run, and when the thread ends.
  *
  *  An exception that ends a fiber is printed at once, and the others go on.
  *  Unless it is collected, #close raises it.

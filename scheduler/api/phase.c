@@ -1,11 +1,5 @@
 /* From a Ruby object to its scheduler, and that one's way on and off a thread. */
 
-static void
-phase_wake_backend(void *backend)
-{
-    rb_backend_wake(backend);
-}
-
 /* Returns false, with errno set, if there is no event queue to be had. */
 static bool
 phase_attach(struct scheduler *s, rb_thread_t *th, VALUE front)
@@ -15,7 +9,7 @@ phase_attach(struct scheduler *s, rb_thread_t *th, VALUE front)
     if (!s->backend && rb_gc_for_fd(errno)) s->backend = rb_backend_open();
     if (!s->backend) return false;
 
-    rb_pool_inbox_notify(s->inbox, phase_wake_backend, s->backend);
+    rb_pool_inbox_notify(s->inbox, loop_wake_backend, s->backend);
     s->main.base = vm_root(th);
     if (!s->main.wait) s->main.ec = s->main.base;
     s->main.locals.identity = th; /* api/identity.c */
@@ -190,12 +184,4 @@ scheduler_drained_p(struct scheduler *s)
     const struct task *oldest = ccan_list_top(&s->live, struct task, live_node);
 
     return !oldest || (phase_cancelling_p(s) && oldest->serial > api_of(s)->cancelled_up_to);
-}
-
-static void
-scheduler_wake_drainers(struct scheduler *s)
-{
-    const struct waiter *waiter;
-
-    ccan_list_for_each(&api_of(s)->draining, waiter, node) waiter_wake(waiter);
 }

@@ -44,13 +44,15 @@ cached_file_read(void *argument)
     return total == size;
 }
 
-/* Returns the bytes, or Qnil if the caller must take the usual way, which also
+/* Returns the text, or Qnil if the caller must take the usual way, which also
  * raises any error. */
 VALUE
-rb_builtin_scheduler_read_file(VALUE path)
+rb_builtin_scheduler_read_file(VALUE path, bool binary)
 {
     struct scheduler *s = current_scheduler();
+    rb_encoding *encoding = binary ? rb_ascii8bit_encoding() : rb_default_external_encoding();
 
+    if (!rb_enc_asciicompat(encoding) || (!binary && rb_default_internal_encoding())) return Qnil;
     if (override_applies_p(s, HOOK_IO_READ) || override_applies_p(s, HOOK_IO_CLOSE) || wait_due_p(s)) return Qnil;
 
     path = rb_str_new_frozen(rb_str_encode_ospath(path));
@@ -66,5 +68,5 @@ rb_builtin_scheduler_read_file(VALUE path)
     bool whole = call_in_place(cached_file_read, &file) == true;
     RB_GC_GUARD(path);
     RB_GC_GUARD(text);
-    return whole ? text : Qnil;
+    return whole ? rb_enc_associate(text, encoding) : Qnil;
 }

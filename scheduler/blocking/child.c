@@ -49,7 +49,7 @@ child_line_for(struct blocking_layer *layer, rb_pid_t pid, int flags)
     return line;
 }
 
-/* Fails only if it is interrupted. Any other error is for the reaping to find. */
+/* Waits until there is a status, without taking it. Errors are left for the reaping to find. */
 static VALUE
 child_block(void *argument)
 {

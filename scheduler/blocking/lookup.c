@@ -19,6 +19,7 @@ struct question {
     size_t key_size;     /* a name or an address */
     size_t service_size;
     size_t answer_size;  /* room for the answer's text */
+    size_t service_room; /* how much of that, at its end, is for a service's name */
 };
 
 struct lookup {

@@ -104,7 +104,7 @@ static void
 resolver_ask_name(struct lookup *lookup)
 {
     const struct question *question = &lookup->question;
-    size_t service_size = (size_t)question->protocol, host_size = question->answer_size - service_size;
+    size_t service_size = question->service_room, host_size = question->answer_size - service_size;
 
     lookup->status = getnameinfo((const struct sockaddr *)lookup->key, (socklen_t)question->key_size, lookup->answer, (socklen_t)host_size,
                                  service_size ? lookup->answer + host_size : NULL, (socklen_t)service_size, question->flags);
@@ -126,7 +126,7 @@ rb_builtin_scheduler_getnameinfo(const struct sockaddr *address, size_t address_
     question.flags = flags;
     question.key_size = address_size;
     question.answer_size = host_size + service_size;
-    question.protocol = (int)service_size; /* how the answer is divided */
+    question.service_room = service_size;
 
     struct lookup *lookup = lookup_await(&question, address, NULL, Qnil);
     memcpy(host, lookup->answer, host_size);

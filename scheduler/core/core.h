@@ -141,7 +141,8 @@ struct task {
     unsigned int strays, strays_seen; /* unblocks that found no wait for their blocker */
     bool permit;        /* Ruby code's unblock came before its block */
     bool timed_out;     /* how the last wait in a hook ended */
-    bool must_not_switch;
+
+    bool must_not_switch; /* api/stall.c */
 
     struct ccan_list_node live_node;
     size_t serial; /* the order of starting */
@@ -166,6 +167,7 @@ struct timer_record {
     uint32_t position; /* or the number of the next unused record */
 };
 
+/* core/ticker.c */
 /* What the loop tells an observer. */
 enum observation {
     OBSERVE_RUNNING,   /* the current task starts or goes on */
@@ -190,12 +192,12 @@ struct scheduler {
     size_t ready_count;
     size_t round_left;     /* tasks to run before looking at timers and descriptors */
     struct task *finished; /* its stack is released once we are off it */
-    void (*observer)(struct scheduler *, enum observation);
+    void (*observer)(struct scheduler *, enum observation); /* core/ticker.c */
     bool sleeping;
     bool main_interrupted;
     bool aborting; /* every wait kills its task */
     bool loss_reported; /* the main task has been told that there is no event queue */
-    bool punctual; /* the observer must hear when a timer ends a sleep */
+    bool punctual; /* core/slice.c */
 
     /* The task that the main task's interrupts have stopped, wherever it was. */
     struct {
@@ -267,7 +269,8 @@ struct offload {
     bool reminds; /* its next callback finds `error` pending */
     bool taken;   /* that has raised it, and the caller will after its clean-up */
     bool done;
-    VALUE error; /* what ended the wait, if it did not return */
+    VALUE error;   /* what ended the wait, if it did not return */
+    VALUE errinfo; /* the fiber's, as the call's callbacks have left it for rb_jump_tag */
 };
 
 #endif /* SCHEDULER_CORE_H */

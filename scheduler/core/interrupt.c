@@ -35,6 +35,13 @@ rb_builtin_scheduler_task_interrupt(rb_execution_context_t *ec, VALUE exception)
     return true;
 }
 
+/* The current task, unless that has preempted one in a blocking fiber. */
+static inline struct task *
+task_holding_thread(const struct scheduler *s)
+{
+    return s->preempted.task && s->preempted.blocks_thread ? s->preempted.task : s->current;
+}
+
 /* What is sent to the thread is for its main program, except that a closed stream
  * concerns the fiber that is holding the thread in a call on it. */
 bool
@@ -43,7 +50,7 @@ rb_builtin_scheduler_redirect_interrupt(rb_thread_t *th, VALUE error)
     struct scheduler *s = vm_scheduler(th);
     struct task *task = &s->main;
 
-    if (vm_stream_closed_p(th, error)) task = s->preempted.task && s->preempted.blocks_thread ? s->preempted.task : s->current;
+    if (vm_stream_closed_p(th, error)) task = task_holding_thread(s);
     if (task == s->current) return false;
 
     task_interrupt(task, error);
@@ -93,8 +100,11 @@ rb_builtin_scheduler_check_interrupts(rb_thread_t *th, bool signals)
         if (signals && vm_signals_waiting_p(th) && !vm_in_trap_p(s->main.ec)) s->main_interrupted = true;
         if (s->main_interrupted && !vm_in_trap_p(VM_RUNNING(th)) && VM_STATUS(th) != THREAD_KILLED) interrupt_preempt(s);
     }
+
+    /* core/ticker.c */
     /* The main task's handlers come first. */
     if (!(in_main && signals)) observe(s, OBSERVE_INTERRUPT);
+
     return !in_main;
 }
 
@@ -112,7 +122,7 @@ shield_run(VALUE argument)
     struct scheduler *s = shield->task->scheduler;
 
     /* A closer waits for each call on the descriptor, and this task may have been taken out of one. */
-    if (s->preempted.task && s->preempted.blocks_thread && s->preempted.task != s->current) wait_hand_off(s, s->preempted.task);
+    if (task_holding_thread(s) != s->current) wait_hand_off(s, s->preempted.task);
     return shield->function(shield->argument);
 }
 

@@ -128,9 +128,11 @@ loop_gather(struct scheduler *s)
 
 struct loop_sleep {
     struct scheduler *scheduler;
-    void (*observer)(struct scheduler *, enum observation); /* another thread may change the scheduler's */
     const struct timespec *timeout;
     int count;
+
+    /* core/ticker.c */
+    void (*observer)(struct scheduler *, enum observation); /* another thread may change the scheduler's */
 };
 
 static VALUE
@@ -140,7 +142,7 @@ loop_sleep_without_gvl(void *argument)
     struct scheduler *s = sleep->scheduler;
 
     sleep->count = rb_backend_wait(s->backend, sleep->timeout, s->events);
-    if (sleep->observer) sleep->observer(s, OBSERVE_AWAKE);
+    if (sleep->observer) sleep->observer(s, OBSERVE_AWAKE); /* core/ticker.c */
     return Qnil;
 }
 
@@ -159,10 +161,11 @@ loop_sleep_in_backend(struct scheduler *s, const rb_hrtime_t *duration)
     if (s->ready_count) return;
 
     struct timespec timeout;
-    struct loop_sleep sleep = {s, s->observer, rb_hrtime2timespec(&timeout, duration)};
+    struct loop_sleep sleep = {s, rb_hrtime2timespec(&timeout, duration)};
 
+    sleep.observer = s->observer; /* core/ticker.c */
     s->sleeping = true;
-    observe(s, OBSERVE_SLEEPING);
+    observe(s, OBSERVE_SLEEPING); /* core/ticker.c */
     rb_thread_task_without_gvl(loop_sleep_without_gvl, &sleep, loop_wake_backend, s->backend, true);
     s->sleeping = false;
     loop_receive(s, sleep.count);
@@ -183,7 +186,7 @@ loop_sleep_as_thread(struct scheduler *s, const rb_hrtime_t *duration)
     }
 
     s->sleeping = true;
-    observe(s, OBSERVE_SLEEPING);
+    observe(s, OBSERVE_SLEEPING); /* core/ticker.c */
     rb_thread_task_sleep(s->thread, duration, deadlockable);
     s->sleeping = false;
 }
@@ -206,7 +209,13 @@ loop_sleep(struct scheduler *s)
         if (deadline != NO_DEADLINE) duration = &remaining;
     }
 
-    if (s->watch_count || s->job_count || (s->punctual && duration)) {
+    bool in_backend = s->watch_count || s->job_count;
+
+    /* core/slice.c */
+    /* The ticker must hear when a timer ends the sleep, before the GVL is back. */
+    if (s->punctual && duration) in_backend = true;
+
+    if (in_backend) {
         loop_sleep_in_backend(s, duration);
     }
     else if (!duration || *duration) {
@@ -218,7 +227,7 @@ loop_sleep(struct scheduler *s)
 static void
 loop_begin_round(struct scheduler *s)
 {
-    observe(s, OBSERVE_ROUND);
+    observe(s, OBSERVE_ROUND); /* core/ticker.c */
     if (s->ready_count) {
         loop_gather(s);
     }

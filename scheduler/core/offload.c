@@ -37,7 +37,7 @@ offload_run_interrupted_callback(VALUE argument)
     int state;
 
     offload->reminds = false;
-    rb_ary_clear(VM_MASKS(th));
+    if (rb_ary_entry(masks, -1) == mask_everything) rb_ary_pop(VM_MASKS(th));
     rb_ary_unshift(VM_INTERRUPTS(th), offload->error);
     vm_recheck_interrupts(th, GET_EC());
 
@@ -58,6 +58,7 @@ offload_serve_callback(struct offload *offload)
 
     rb_pool_answer(job, state ? NULL : (void *)result);
     if (state) rb_jump_tag(state);
+    offload->errinfo = VM_ERRINFO(GET_EC());
 }
 
 static void
@@ -130,7 +131,7 @@ offload_finish(struct offload *offload)
     VM_ASSERT(offload->job.inbox == s->inbox);
     s->job_count++;
     s->stats.offloads++;
-    offload->error = VM_ERRINFO(ec);
+    offload->errinfo = VM_ERRINFO(ec);
 
     VM_PINS(ec)++;
     while (!offload->done) {
@@ -144,14 +145,16 @@ offload_finish(struct offload *offload)
         offload->cancelling = true;
         offload->taken = false;
         offload->error = VM_ERRINFO(ec);
+        VM_ERRINFO(ec) = offload->errinfo;
         offload->reminds = offload->unblock && offload->unblock != RUBY_UBF_IO && (state == TAG_RAISE || offload->error == RUBY_FATAL_TASK_KILLED);
     }
     VM_PINS(ec)--;
 
     s->job_count--;
     RB_GC_GUARD(scheduler);
-    VM_ERRINFO(ec) = offload->error;
-    return offload->taken ? 0 : state;
+    if (offload->taken) state = 0;
+    VM_ERRINFO(ec) = state ? offload->error : offload->errinfo;
+    return state;
 }
 
 /* Gives up an exception caught by offload_finish, to be raised at the next check;
@@ -213,6 +216,7 @@ offload_worthwhile_p(const struct scheduler *s)
     return s->live_count > 0;
 }
 
+/* blocking/files.c */
 /* Has a worker make a system call that signals interrupt. One that `ends_by_itself`
  * is better made in place than refused. */
 static ssize_t

@@ -101,7 +101,7 @@ rb_builtin_scheduler_overrides_p(ID name)
 {
     int hook = 0;
 
-    while (hook_ids[hook] != name) hook++;
-    VM_ASSERT(hook < HOOK_COUNT);
+    while (hook < HOOK_COUNT - 1 && hook_ids[hook] != name) hook++;
+    VM_ASSERT(hook_ids[hook] == name);
     return override_applies_p(current_scheduler(), hook);
 }

@@ -10,7 +10,7 @@
 #define BYTES_PER_WATCH 512
 
 size_t
-rb_builtin_scheduler_take_wanted_bytes(void)
+rb_builtin_scheduler_wanted_bytes(void)
 {
     const rb_thread_t *th;
     size_t bytes = 0;

@@ -51,7 +51,7 @@ slice_give_way(struct scheduler *s, struct ticker *ticker)
     wait.spares_timeouts = true;
     s->next_poll = 0;
 
-    /* A newcomer must not put off the turn of those that are in line. */
+    /* The line's deadline starts again only if it is empty, or this task has just had its turn. */
     if (!line_first(&ticker->spent) || ticker->resumed == s->current) ticker->spent_due = deadline_after(ticker->slice);
     wait_among(&ticker->spent, &wait);
     ticker->resumed = s->current;
@@ -91,10 +91,4 @@ slice_promote(struct scheduler *s, struct ticker *ticker)
     do {
         slice_wake_first(ticker); /* it is not queued if its trap handler is waiting */
     } while (!s->ready_count && line_first(&ticker->spent));
-}
-
-static void
-slice_release(struct ticker *ticker)
-{
-    while (line_first(&ticker->spent)) slice_wake_first(ticker);
 }

@@ -13,8 +13,9 @@
 #define MOST_SPINS_SKIPPED 1024
 
 struct spin {
-    struct scheduler *scheduler;
+    rb_thread_t *thread;
     rb_hrtime_t end;
+    struct pool_inbox *inbox; /* NULL if no job is under way */
     rb_atomic_t interrupted;
     bool answered;
 };
@@ -31,10 +32,11 @@ static VALUE
 spin_without_gvl(void *argument)
 {
     struct spin *spin = argument;
-    const struct scheduler *s = spin->scheduler;
 
     do {
-        spin->answered = (RUBY_ATOMIC_LOAD(spin->interrupted) || rb_pool_inbox_filled_p(s->inbox)) && rb_thread_task_gvl_free_p(s->thread);
+        bool called = RUBY_ATOMIC_LOAD(spin->interrupted) || (spin->inbox && rb_pool_inbox_filled_p(spin->inbox));
+
+        spin->answered = called && rb_thread_task_gvl_free_p(spin->thread);
     } while (!spin->answered && rb_hrtime_now() < spin->end);
     return Qnil;
 }
@@ -55,7 +57,7 @@ spin_promising_p(struct scheduler *s)
 static void
 spin_once(struct scheduler *s)
 {
-    struct spin spin = {s, earlier(deadline_after(LONGEST_SPIN), timer_next_deadline(s))};
+    struct spin spin = {s->thread, earlier(deadline_after(LONGEST_SPIN), timer_next_deadline(s)), s->job_count ? s->inbox : NULL};
 
     s->sleeping = true;
     rb_thread_task_without_gvl(spin_without_gvl, &spin, spin_interrupt, &spin, true);
@@ -76,7 +78,7 @@ spin_before_sleep(struct scheduler *s)
 {
     if (!spin_promising_p(s)) return false;
 
-    /* Getting the GVL back from a busy thread takes its whole time slice. */
+    /* Poll first: once the GVL is released, a busy thread may keep it for a whole time slice. */
     s->next_poll = 0;
     loop_gather(s);
     if (s->ready_count) return true;

@@ -204,7 +204,8 @@ rb_builtin_scheduler_lock_waits_p(VALUE mutex)
 {
     const struct scheduler *s = current_scheduler();
 
-    if (s->current->must_not_switch || rb_thread_task_holds_p(s->thread, mutex)) return false;
+    if (s->current->must_not_switch) return false; /* api/stall.c */
+    if (rb_thread_task_holds_p(s->thread, mutex)) return false;
     return rb_builtin_scheduler_current_p() || rb_thread_task_ahead_p(s->thread, mutex);
 }
 
@@ -228,7 +229,7 @@ bool
 rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)
 {
     struct scheduler *s = vm_scheduler(th);
-    const struct task *holder = s->preempted.task && s->preempted.blocks_thread ? s->preempted.task : s->current;
+    const struct task *holder = task_holding_thread(s);
 
     if (by_name && (holder == &s->main || !holder->shields || !vm_fiber_blocking_p(task_running_fiber(holder)))) {
         sync_wake_task(&s->main);

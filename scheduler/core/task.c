@@ -27,6 +27,7 @@ scheduler_blocking_p(const struct scheduler *s)
     return vm_thread_blocking_p(s->thread);
 }
 
+/* core/ticker.c */
 static inline void
 observe(struct scheduler *s, enum observation observation)
 {
@@ -105,7 +106,7 @@ static void
 scheduler_rouse(struct scheduler *s)
 {
     s->sleeping = false;
-    observe(s, OBSERVE_AWAKE);
+    observe(s, OBSERVE_AWAKE); /* core/ticker.c */
     rb_threadptr_interrupt(s->thread);
 }
 
@@ -253,6 +254,24 @@ line_leave(struct ccan_list_head *line, struct waiter *waiter)
 
     ccan_list_del(&waiter->node);
     if (was_first) waiter_wake(line_first(line));
+}
+
+static inline void
+line_wake_all(const struct ccan_list_head *line)
+{
+    const struct waiter *waiter;
+
+    ccan_list_for_each(line, waiter, node) waiter_wake(waiter);
+}
+
+/* Empties it. Its waiters may still leave it, to no effect. */
+static inline void
+line_disband(struct ccan_list_head *line, bool wake)
+{
+    for (struct waiter *waiter; (waiter = line_first(line)) != NULL;) {
+        ccan_list_del_init(&waiter->node);
+        if (wake) waiter_wake(waiter);
+    }
 }
 
 static void timeouts_mark(const struct task *task); /* core/timeout.c */

@@ -177,14 +177,14 @@ ticker_stop(struct scheduler *s, bool forked)
         ccan_list_head_init(&ticker->spent); /* core/slice.c */
     }
     s->observer = NULL;
-    s->punctual = false;
+    s->punctual = false; /* core/slice.c */
     RUBY_ATOMIC_SET(ticker->quitting, 1);
     while (ticker->started && rb_pool_state(&ticker->job, SHORTEST_TICK) != JOB_DONE) {
         ticker_rouse(ticker);
         rb_pool_interrupt(&ticker->job);
     }
     ticker->started = false;
-    slice_release(ticker); /* core/slice.c */
+    line_disband(&ticker->spent, true); /* core/slice.c */
 }
 
 /* Returns 0, or an errno if there is no worker. */
@@ -206,7 +206,7 @@ ticker_start(struct scheduler *s)
 
     ticker->started = true;
     s->observer = ticker_observe;
-    s->punctual = ticker->slice;
+    s->punctual = ticker->slice; /* core/slice.c */
     if (!s->current->wait) observe(s, OBSERVE_RUNNING);
     return 0;
 }

@@ -13,7 +13,7 @@
 #define FIRST_RETRY_DELAY RB_HRTIME_PER_MSEC
 #define LAST_RETRY_DELAY (50 * RB_HRTIME_PER_MSEC)
 
-/* However many tasks are trying, they take at least this long for each try between them. */
+/* The delay is at least this for each task that polls, which bounds their total rate of tries. */
 #define RETRY_SPACING (200 * RB_HRTIME_PER_USEC)
 
 static inline struct task_wait
@@ -103,7 +103,7 @@ NOINLINE(static void wait_until_turn(struct scheduler *s, struct task_wait *wait
 static void
 wait_until_turn(struct scheduler *s, struct task_wait *wait)
 {
-    observe(s, OBSERVE_PAUSING);
+    observe(s, OBSERVE_PAUSING); /* core/ticker.c */
     if (wait->kind != WAIT_TURN) wait_check_interrupts(wait);
 
     while (wait->state == WAIT_PENDING || wait->task->queued) {
@@ -161,7 +161,7 @@ wait_park(struct scheduler *s, struct task_wait *wait)
         task->has_waited = true;
         task->calls_without_wait = 0;
     }
-    observe(s, OBSERVE_RUNNING);
+    observe(s, OBSERVE_RUNNING); /* core/ticker.c */
     RB_GC_GUARD(scheduler);
 
     if (state != TAG_NONE) EC_JUMP_TAG(ec, state);

@@ -11,6 +11,7 @@ struct buffer_transfer {
     const rb_off_t *from;
     size_t length;
     VALUE copied; /* the buffer, if `bytes` is a copy */
+    size_t offset;
     char *bytes;
     size_t size, moved;
 };
@@ -33,6 +34,15 @@ buffer_bytes(VALUE buffer, int direction, size_t length, size_t offset, size_t *
     return (char *)base + offset;
 }
 
+/* At once, since the next wait may raise. */
+static void
+buffer_copy_back(const struct buffer_transfer *transfer, size_t count)
+{
+    size_t size;
+
+    memcpy(buffer_bytes(transfer->copied, POLLIN, count, transfer->offset + transfer->moved, &size), transfer->bytes + transfer->moved, count);
+}
+
 /* As in a thread, an error is reported even if some bytes have moved. */
 static VALUE
 buffer_move(VALUE argument)
@@ -46,6 +56,7 @@ buffer_move(VALUE argument)
                                         transfer->from ? &position : NULL, flags, transfer->copied);
 
         if (result < 0) return rb_fiber_scheduler_io_result(result, errno);
+        if (result && transfer->copied && transfer->direction == POLLIN) buffer_copy_back(transfer, result);
         transfer->moved += result;
         if (!result || transfer->moved >= transfer->length) break;
     }
@@ -60,18 +71,17 @@ buffer_unlock(VALUE buffer)
 }
 
 static VALUE
-buffer_move_by_copy(struct buffer_transfer *transfer, VALUE buffer, size_t offset)
+buffer_move_by_copy(struct buffer_transfer *transfer, VALUE buffer)
 {
     VALUE storage;
     char *copy = ALLOCV(storage, transfer->size);
     size_t size;
 
-    if (transfer->direction == POLLOUT && transfer->size) memcpy(copy, buffer_bytes(buffer, POLLOUT, transfer->size, offset, &size), transfer->size);
+    if (transfer->direction == POLLOUT && transfer->size) memcpy(copy, buffer_bytes(buffer, POLLOUT, transfer->size, transfer->offset, &size), transfer->size);
     transfer->bytes = copy;
     transfer->copied = buffer;
 
     VALUE result = buffer_move((VALUE)transfer);
-    if (transfer->direction == POLLIN && transfer->moved) memcpy(buffer_bytes(buffer, POLLIN, transfer->moved, offset, &size), copy, transfer->moved);
     ALLOCV_END(storage);
     return result;
 }
@@ -79,7 +89,7 @@ buffer_move_by_copy(struct buffer_transfer *transfer, VALUE buffer, size_t offse
 static VALUE
 buffer_transfer(VALUE io, VALUE buffer, const rb_off_t *from, size_t length, size_t offset, int direction)
 {
-    struct buffer_transfer transfer = {.direction = direction, .from = from, .length = length};
+    struct buffer_transfer transfer = {.direction = direction, .from = from, .length = length, .offset = offset};
     void *base;
     size_t size;
 
@@ -90,7 +100,7 @@ buffer_transfer(VALUE io, VALUE buffer, const rb_off_t *from, size_t length, siz
     int flags = rb_io_buffer_get_bytes(buffer, &base, &size);
     VALUE result = flags & (RB_IO_BUFFER_INTERNAL | RB_IO_BUFFER_MAPPED) && !(flags & RB_IO_BUFFER_LOCKED)
         ? rb_ensure(buffer_move, (VALUE)&transfer, buffer_unlock, rb_io_buffer_lock(buffer))
-        : buffer_move_by_copy(&transfer, buffer, offset);
+        : buffer_move_by_copy(&transfer, buffer);
     RB_GC_GUARD(io);
     return result;
 }

@@ -4,7 +4,7 @@ struct closing {
     struct task *task;
     VALUE io;
     VALUE (*close)(VALUE);
-    bool from_hook;
+    VALUE outer; /* the IO that an override is being shown, if it makes this call */
     rb_hrtime_t spared_until;
 };
 
@@ -14,7 +14,7 @@ closing_run(VALUE argument)
     const struct closing *closing = (struct closing *)argument;
 
     /* An override of the hook is shown the IO first, and may come back to close it. */
-    if (!closing->from_hook) {
+    if (closing->outer != closing->io) {
         closing->task->closing_io = closing->io;
         override_call(closing->task->scheduler, HOOK_IO_CLOSE, 1, &closing->io);
     }
@@ -26,7 +26,7 @@ closing_end(VALUE argument)
 {
     const struct closing *closing = (struct closing *)argument;
 
-    closing->task->closing_io = Qfalse;
+    closing->task->closing_io = closing->outer == closing->io ? Qfalse : closing->outer;
     closing->task->spared_until = closing->spared_until;
     return Qnil;
 }
@@ -36,7 +36,7 @@ rb_builtin_scheduler_io_close(VALUE io, VALUE (*close)(VALUE))
 {
     struct scheduler *s = current_scheduler();
     struct task *task = s->current;
-    struct closing closing = {task, io, close, task->closing_io == io, task->spared_until};
+    struct closing closing = {task, io, close, task->closing_io, task->spared_until};
     VALUE scheduler = s->self;
 
     /* In a thread, a Timeout that is overdue would have struck before this call. */

@@ -163,11 +163,12 @@ descriptors_rewatch(struct scheduler *s)
     }
 }
 
-/* One event with an old tag is normal, since registrations change while a batch
+/* Returns whether the queue must be renewed.
+ * One event with an old tag is normal, since registrations change while a batch
  * is on its way. If it comes in poll after poll, its file was closed behind our
  * back and is open elsewhere, and can no longer be named to unregister it (epoll(7)). */
 static bool
-descriptor_haunted_p(const struct scheduler *s, struct descriptor *descriptor, uint32_t tag)
+descriptor_count_stale_event(const struct scheduler *s, struct descriptor *descriptor, uint32_t tag)
 {
     if (descriptor->stale_poll == s->stats.polls) return false;
 
@@ -188,18 +189,9 @@ descriptors_dispatch(struct scheduler *s, const struct backend_event *events, in
 
         if (!descriptor) continue;
         if (events[i].tag == descriptor->tag) descriptor_ready(s, descriptor, events[i].events);
-        else haunted |= descriptor_haunted_p(s, descriptor, events[i].tag);
+        else haunted |= descriptor_count_stale_event(s, descriptor, events[i].tag);
     }
     if (haunted) loop_renew_backend(s, false);
-}
-
-static void
-descriptor_disband_line(struct ccan_list_head *line, bool wake)
-{
-    for (struct waiter *waiter; (waiter = line_first(line)) != NULL;) {
-        ccan_list_del_init(&waiter->node);
-        if (wake) waiter_wake(waiter);
-    }
 }
 
 /* A worker's use of a descriptor. */
@@ -225,8 +217,8 @@ descriptor_forget(struct scheduler *s, struct descriptor *descriptor, bool closi
     if (!closing) return;
 
     descriptor->close_count++;
-    descriptor_disband_line(&descriptor->readers, true);
-    descriptor_disband_line(&descriptor->writers, true);
+    line_disband(&descriptor->readers, true);
+    line_disband(&descriptor->writers, true);
 }
 
 static inline void
@@ -235,6 +227,7 @@ descriptor_check_open(const struct descriptor *descriptor, unsigned int close_co
     if (UNLIKELY(descriptor->close_count != close_count)) rb_raise(rb_eIOError, "stream closed in another thread");
 }
 
+/* io/operation.c */
 /* Has a worker make a system call on one or two descriptors, and raises if either
  * is closed meanwhile. Returns false, with errno set, if there is no worker. */
 static bool
@@ -333,8 +326,8 @@ io_layer_detach(struct scheduler *s)
 
         VM_ASSERT(ccan_list_empty(&descriptor->watches));
         descriptor->watched = 0;
-        descriptor_disband_line(&descriptor->readers, false);
-        descriptor_disband_line(&descriptor->writers, false);
+        line_disband(&descriptor->readers, false);
+        line_disband(&descriptor->writers, false);
         for (struct descriptor_use *use; (use = ccan_list_top(&descriptor->jobs, struct descriptor_use, node)) != NULL;) ccan_list_del_init(&use->node);
     }
 }

@@ -14,8 +14,12 @@ readiness_of(int revents)
     return events;
 }
 
+/* readiness_probe returns what is ready now, or -1. */
+#ifdef __APPLE__
+/* Its poll(2) refuses some devices (its manual's BUGS), misses the end of a
+ * named FIFO, and takes a half-close for a hang-up. */
 static int
-readiness_probe_by_select(int fd, int events)
+readiness_probe(int fd, int events)
 {
     static const int bits[] = {POLLIN, POLLOUT, POLLPRI};
     struct timeval no_time = {0};
@@ -35,24 +39,21 @@ readiness_probe_by_select(int fd, int events)
     }
     return ready;
 }
-
-/* What is ready now, or -1. */
+#else
 static int
 readiness_probe(int fd, int events)
 {
-#ifdef __APPLE__
-    /* Its poll(2) refuses some devices (its manual's BUGS), misses the end of a
-     * named FIFO, and takes a half-close for a hang-up. */
-    return readiness_probe_by_select(fd, events);
-#else
     struct pollfd state = {.fd = fd, .events = (short)events};
 
     while (poll(&state, 1, 0) < 0) {
         if (errno != EINTR) return -1;
     }
-    return state.revents & POLLNVAL ? readiness_probe_by_select(fd, events) : readiness_of(state.revents);
-#endif
+    if (!(state.revents & POLLNVAL)) return readiness_of(state.revents);
+
+    errno = EBADF;
+    return -1;
 }
+#endif
 
 struct readiness {
     struct descriptor *descriptor;
@@ -69,7 +70,7 @@ readiness_park(struct scheduler *s, const struct readiness *request)
     struct descriptor *descriptor = request->descriptor;
     unsigned int close_count = descriptor->close_count;
 
-    for (;;) {
+    for (rb_hrtime_t probe_delay = 0;; probe_delay = PROBE_INTERVAL) {
         struct watch watch = {.fd = descriptor->fd, .events = request->events};
         struct task_wait wait = wait_new_event(s, "io", request->target, request->deadline);
 
@@ -77,7 +78,7 @@ readiness_park(struct scheduler *s, const struct readiness *request)
         wait.watches = &watch;
         wait.watch_count = 1;
         if (!descriptor_watch(s, descriptor, &wait, &watch, request->owner)) {
-            wait_poll_after(&wait, PROBE_INTERVAL);
+            wait_poll_after(&wait, probe_delay);
         }
 
         enum wait_state state = wait_park(s, &wait);

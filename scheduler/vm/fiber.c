@@ -145,7 +145,7 @@ rb_fiber_task_switch(rb_thread_t *th, rb_execution_context_t *to_ec, bool termin
 
 /* Comes before a yield, a transfer to `target`, and making or calling a continuation. */
 void
-rb_fiber_task_check_jump(rb_fiber_t *target)
+rb_builtin_scheduler_check_jump(rb_fiber_t *target)
 {
     rb_thread_t *th = GET_THREAD();
 
@@ -162,6 +162,7 @@ rb_fiber_task_check_jump(rb_fiber_t *target)
     }
 }
 
+/* api/stall.c */
 /* Calls `function` as Fiber.blocking calls its block. */
 VALUE
 rb_fiber_task_blocking(VALUE (*function)(VALUE), VALUE argument)

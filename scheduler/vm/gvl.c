@@ -1,7 +1,7 @@
 /* Sharing the GVL by a scheduler's time slices. */
 
-/* Returns the thread that has the GVL, if `th` waits for it, or has it while others
- * wait. If that is `overdue`, it is told that its own slice is over. Needs no GVL. */
+/* If `th` and another thread compete for the GVL, returns its holder, or else NULL.
+ * If the holder is `overdue`, asks it to give the GVL up. Needs no GVL. */
 const void *
 rb_thread_task_contend(rb_thread_t *th, const void *overdue)
 {

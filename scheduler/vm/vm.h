@@ -23,13 +23,12 @@ rb_execution_context_t *rb_fiber_task_new(VALUE proc, int argc, const VALUE *arg
 rb_execution_context_t *rb_fiber_task_context(VALUE fiber);
 rb_execution_context_t *rb_fiber_task_resumer(const rb_execution_context_t *ec);
 void rb_fiber_task_switch(rb_thread_t *th, rb_execution_context_t *to, bool terminate);
-void rb_fiber_task_check_jump(rb_fiber_t *target);
 void rb_fiber_task_release_stack(rb_execution_context_t *ec);
 size_t rb_fiber_task_spare_stacks(bool unused_lately);
 void rb_fiber_task_trim_stacks(size_t count);
 bool rb_fiber_task_unmap_stacks(void); /* vm/stack_size.c */
 void rb_fiber_task_abandon(rb_execution_context_t *ec);
-VALUE rb_fiber_task_blocking(VALUE (*function)(VALUE), VALUE argument);
+VALUE rb_fiber_task_blocking(VALUE (*function)(VALUE), VALUE argument); /* api/stall.c */
 
 /* core/ticker.c */
 void rb_fiber_task_while_alive(void (*function)(void *), void *argument);
@@ -174,6 +173,7 @@ vm_stream_closed_p(const rb_thread_t *th, VALUE error)
     return error == th->vm->special_exceptions[ruby_error_stream_closed];
 }
 
+/* api/identity.c */
 static inline bool
 vm_reports_p(const rb_thread_t *th)
 {
@@ -211,6 +211,7 @@ NORETURN(static inline void vm_unwind_task(rb_execution_context_t *ec));
 static inline void
 vm_unwind_task(rb_execution_context_t *ec)
 {
+    rb_threadptr_pending_interrupt_clear(ec->thread_ptr); /* as a killed thread does */
     ec->errinfo = RUBY_FATAL_TASK_KILLED;
     EC_JUMP_TAG(ec, TAG_FATAL);
 }

@@ -121,6 +121,30 @@ bug_careful(VALUE self, VALUE log)
     UNREACHABLE_RETURN(Qnil);
 }
 
+static void *
+reporting_yield(void *state)
+{
+    rb_protect(rb_yield, Qnil, state);
+    return NULL;
+}
+
+static void *
+reporting_work(void *state)
+{
+    return rb_thread_call_with_gvl(reporting_yield, state);
+}
+
+/* Yields from a callback, and leaves as the block did only once the call has returned. */
+static VALUE
+bug_reporting(VALUE self)
+{
+    int state;
+
+    rb_nogvl(reporting_work, &state, NULL, NULL, RB_NOGVL_OFFLOAD_SAFE);
+    if (state) rb_jump_tag(state);
+    return Qnil;
+}
+
 void
 Init_builtin_scheduler_nogvl(VALUE module)
 {
@@ -128,4 +152,5 @@ Init_builtin_scheduler_nogvl(VALUE module)
     rb_define_module_function(module, "unmarked", bug_unmarked, 1);
     rb_define_module_function(module, "unmarked_in_core", bug_unmarked_in_core, 0);
     rb_define_module_function(module, "careful", bug_careful, 1);
+    rb_define_module_function(module, "reporting", bug_reporting, 0);
 }

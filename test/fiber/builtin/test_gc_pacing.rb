@@ -35,6 +35,8 @@ class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
   # One fiber makes them all. Stale pointers on many stacks would keep some alive, and grow the heap by themselves.
   def test_large_objects_get_no_more_room
     assert_program(<<~RUBY, %w[true])
+      # While any size of slot has no page, Ruby lets the heap grow at each GC.
+      $kept = [1, 50, 100, 200].map { |size| "x" * size }
       GC.start
       before = GC.stat(:heap_allocated_pages)
       gate = Thread::Queue.new

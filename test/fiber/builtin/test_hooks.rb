@@ -189,6 +189,20 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
     assert_equal 2, subclass.calls.count(:io_close)
   end
 
+  def test_an_override_of_io_close_may_close_another_io_first
+    reader, writer = pipe
+    shown = []
+    subclass = Class.new(Fiber::BuiltinScheduler) do
+      define_method(:io_close) do |io|
+        shown << io
+        writer.dup.close if io == reader && shown.size < 10
+        io.close
+      end
+    end
+    scheduled(subclass.new) { reader.close }
+    assert_equal [true, 2], [reader.closed?, shown.size]
+  end
+
   def test_fiber_interrupt
     assert_in_fibers([true, :returned, ArgumentError, false]) do |scheduler|
       log = []

@@ -562,6 +562,39 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
     RUBY
   end
 
+  def test_the_main_programs_trace_points_end_in_a_child_forked_without_it
+    assert_program(<<~RUBY, %w[0])
+      def traced = nil
+      calls = 0
+      TracePoint.new(:call) { |point| calls += 1 if point.method_id == :traced }.enable(target_thread: Thread.main)
+      Fiber.schedule { Process.wait(fork { traced; p calls }) }
+    RUBY
+  end
+
+  def test_a_kill_drops_the_errors_that_are_queued_behind_it
+    assert_like_threads([[:cleaned]] * 2) do
+      [-> { sleep }, -> { File.open(__FILE__) { |file| file.flock(File::LOCK_EX) } }].map do |wait|
+        File.open(__FILE__) do |lock|
+          lock.flock(File::LOCK_SH)
+          log = []
+          thread = nil
+          strand = start do
+            thread = Thread.current
+            outcome do
+              wait.call
+            ensure
+              sleep(0.001) && (log << :cleaned)
+            end
+            log << :survived
+          end
+          thread.kill.raise(IOError)
+          strand.value
+          log
+        end
+      end
+    end
+  end
+
   def test_reading_does_not_make_it
     assert_program(<<~RUBY, %w[1])
       reader, writer = IO.pipe

@@ -46,6 +46,25 @@ class TestBuiltinSchedulerIO < BuiltinSchedulerTest
     end
   end
 
+  def test_a_cancelled_read_into_a_slice_keeps_what_it_has_read
+    assert_like_threads("\0abc\0") do
+      reader, writer = blocking(pipe)
+      buffer = IO::Buffer.new(11)
+      writer.write("abc")
+      reading = start { buffer.slice(1, 10).read(reader, 10) }
+      sleep 0.001 while reader.wait_readable(0)
+      sleep 0.01
+      reading.kill
+      reading.value
+      buffer.get_string(0, 5)
+    end
+  end
+
+  def test_a_descriptor_that_cannot_be_polled
+    linux_only
+    assert_like_threads(Errno::EBADF) { IO.open(IO.sysopen(__FILE__, 0o10000000)) { |path_only| outcome { path_only.wait_readable(1) } } }
+  end
+
   # As a database driver's sockets are. Had the first kept the thread, the second's query would not be sent.
   def test_waits_for_a_borrowed_descriptor_take_turns
     assert_in_fibers([0, 1] * 3) do

@@ -274,6 +274,20 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
     RUBY
   end
 
+  def test_a_child_forked_in_a_blocking_section_starts_afresh
+    assert_program(<<~RUBY, %w[ran])
+      child = Fiber.blocking do
+        fork do
+          Fiber.set_scheduler(:builtin)
+          queue = Thread::Queue.new
+          Fiber.schedule { sleep(0) && (queue << "ran") }
+          puts queue.pop(timeout: 10)
+        end
+      end
+      Process.wait(child)
+    RUBY
+  end
+
   def test_a_trap_handler_holds_the_thread
     assert_program(<<~RUBY, %w[handler fiber main])
       entered, done = Array.new(2) { Thread::Queue.new }

@@ -31,6 +31,14 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
     end
   end
 
+  def test_a_callback_may_put_off_its_jump_until_the_call_returns
+    assert_program_like_threads(<<~RUBY, ["[IOError, :thrown, :broken, nil]"])
+      require "-test-/builtin_scheduler"
+      p [outcome { Bug::Scheduler.reporting { raise IOError } }, catch { |tag| Bug::Scheduler.reporting { throw tag, :thrown } },
+         Bug::Scheduler.reporting { break :broken }, $!]
+    RUBY
+  end
+
   def test_more_calls_than_workers_none_of_them_a_ruby_thread
     assert_in_fibers([[], { true => 100, RuntimeError => 100 }]) do
       reader, writer = pipe
