@@ -114,6 +114,7 @@ Init_BuiltinScheduler(void)
     VALUE cFiber = rb_path2class("Fiber"); /* api/lifecycle.c */
 
     eFiberError = rb_path2class("FiberError");
+    rb_fiber_task_initialize(task_mark_from_fiber);
     rb_backend_initialize();
     override_initialize(); /* core/override.c */
     interrupt_initialize(); /* core/interrupt.c */

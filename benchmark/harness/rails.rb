@@ -26,7 +26,10 @@ module Bench
       engine, *rest = engines
       return yield servers unless engine
 
-      started = RailsServer.open(engine, 60 + (20 * ROUNDS)) { |port, pid| with_servers(rest, servers.merge(engine => [port, pid]), &) || true }
+      started = RailsServer.open(engine, 60 + (20 * ROUNDS)) do |port, pid|
+        servers[engine] = [port, pid]
+        with_servers(rest, servers, &) || true
+      end
       started || with_servers(rest, servers, &)
     end
 

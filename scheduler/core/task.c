@@ -289,8 +289,8 @@ task_mark(const struct task *task)
     }
 }
 
-void
-rb_fiber_task_on_mark(const rb_execution_context_t *ec)
+static void
+task_mark_from_fiber(const rb_execution_context_t *ec)
 {
     const struct task *task = vm_task(ec);
 

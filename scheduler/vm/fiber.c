@@ -27,6 +27,14 @@ fiber_of_context(const rb_execution_context_t *ec)
     return ccan_container_of(ec, rb_fiber_t, cont.saved_ec);
 }
 
+static void (*task_mark_callback)(const rb_execution_context_t *);
+
+void
+rb_fiber_task_initialize(void (*mark)(const rb_execution_context_t *))
+{
+    task_mark_callback = mark;
+}
+
 /* Like any fiber it has no write barrier, so every GC scans its stacks. Even a
  * parked one's may change: a block written in C keeps its state there, and any
  * fiber may call it. */
@@ -37,7 +45,7 @@ fiber_task_mark(void *pointer)
     const rb_execution_context_t *ec = &memory->fiber.cont.saved_ec;
 
     /* In a forked child, it may be an ordinary fiber or the main task's. */
-    if ((const void *)ec->scheduler_task == memory->task) rb_fiber_task_on_mark(ec);
+    if ((const void *)ec->scheduler_task == memory->task) task_mark_callback(ec);
     fiber_mark(&memory->fiber);
 }
 

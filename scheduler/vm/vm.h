@@ -16,8 +16,8 @@
 struct scheduler;
 struct task;
 
-/* The callback for a task's first fiber, when the GC marks it. */
-void rb_fiber_task_on_mark(const rb_execution_context_t *ec);
+/* `mark` is called whenever the GC marks a task's first fiber. */
+void rb_fiber_task_initialize(void (*mark)(const rb_execution_context_t *));
 
 rb_execution_context_t *rb_fiber_task_new(VALUE proc, int argc, const VALUE *argv, int kw_splat, size_t task_size);
 rb_execution_context_t *rb_fiber_task_context(VALUE fiber);
