@@ -126,6 +126,7 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
 
   def linux_only = RUBY_PLATFORM.include?("linux") || omit("needs Linux")
   def sanitized? = RbConfig::CONFIG["configure_args"].include?("-fsanitize")
+  def needs_callcc = sanitized? && omit("callcc does not work under ASan")
 
   # The fakes cannot be undone, so only a program of its own may call them.
   def needs_fake_calls

@@ -255,6 +255,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
   end
 
   def test_a_continuation_leaves_and_reenters_a_blocking_section
+    needs_callcc
     assert_program(<<~RUBY, ["[false, true, false, true]"])
       $VERBOSE = nil
       require "continuation"

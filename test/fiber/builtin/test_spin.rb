@@ -22,6 +22,7 @@ class TestBuiltinSchedulerSpin < BuiltinSchedulerTest
     assert_program(<<~RUBY, ["{IOError => 600}", "600"])
       requests, signals = Array.new(2) { Thread::Queue.new }
       trap(:USR1) { signals << 1 }
+      Thread.ignore_deadlock = true # Ruby does not count a signal that is on its way
       Thread.new do
         loop do
           delay, action = requests.pop
@@ -31,8 +32,10 @@ class TestBuiltinSchedulerSpin < BuiltinSchedulerTest
         end
       end
       delays = Array.new(600) { |index| index.even? ? 0 : index / 3e6 }
-      p delays.map { |delay| outcome { requests << [delay, -> { Thread.main.raise(IOError) }]; sleep } }.tally
-      p delays.sum { |delay| requests << [delay, -> { Process.kill(:USR1, $$) }]; signals.pop(timeout: 60) }
+      sleeper = Fiber.schedule { sleep }
+      p delays.map { |delay| outcome { requests << [delay, -> { Thread.main.raise(IOError) }]; sleeper.join } }.tally
+      sleeper.kill
+      Fiber.schedule { p delays.sum { |delay| requests << [delay, -> { Process.kill(:USR1, $$) }]; signals.pop } }
     RUBY
   end
 
@@ -48,13 +51,13 @@ class TestBuiltinSchedulerSpin < BuiltinSchedulerTest
   def test_it_ends_when_there_is_nothing_to_do
     assert_program(<<~RUBY, %w[true fatal])
       there, back = Array.new(2) { Thread::Queue.new }
-      Thread.new { Fiber.set_scheduler(:builtin); loop { back << there.pop } }
-      1000.times { (there << 1) && back.pop }
-      p idle?
+      Thread.new { Fiber.set_scheduler(:builtin); Fiber.schedule { loop { back << there.pop } } }
+      Fiber.schedule { 1000.times { (there << 1) && back.pop } && p(idle?) }.join
       begin
-        (there << 1) && back.pop && back.pop
+        Fiber.schedule { (there << 1) && back.pop && back.pop }.join
       rescue Exception => error
         p error.class
+        exit!(0)
       end
     RUBY
   end

@@ -58,6 +58,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
   CALLCC = "$VERBOSE = nil; require 'continuation'"
 
   def test_a_timeout_that_callcc_leaves_stays_open
+    needs_callcc
     # CRuby's test runner asks for the smallest stacks, which an unoptimized Ruby would overflow here.
     env = %w[THREAD FIBER].to_h { |owner| ["RUBY_#{owner}_MACHINE_STACK_SIZE", (1 << 20).to_s] }
     assert_program_like_threads(<<~RUBY, %w[ArgumentError fine], env:)
@@ -75,6 +76,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
   end
 
   def test_a_timeout_that_callcc_leaves_ends_with_its_task
+    needs_callcc
     assert_program_like_threads(<<~RUBY, %w[fine] * 3)
       #{CALLCC}
       start { callcc { |out| Timeout.timeout(0.02) { out.call } } }.value
@@ -84,6 +86,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
   end
 
   def test_callcc_back_into_a_finished_timeout
+    needs_callcc
     assert_program_like_threads(<<~RUBY, %w[3 Timeout::Error])
       #{CALLCC}
       again = nil
@@ -109,6 +112,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
 
   { read: "reader.read(1)", select: "IO.select([reader])", queue: "queue.pop", offload: "Bug::Scheduler.offload(reader.fileno)" }.each do |name, wait|
     define_method("test_a_trap_handler_cannot_leave_a_#{name}_wait") do
+      needs_callcc
       assert_program(<<~RUBY, [*REFUSED, "woke", "left"])
         require "-test-/builtin_scheduler"
         #{EXITS}
@@ -123,6 +127,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
 
   { io_read: "reader.read(1)", io_wait: "reader.read(1)", io_write: "writer.write('x')", block: "queue.pop" }.each do |hook, call|
     define_method("test_an_override_of_#{hook}_cannot_leave_its_call") do
+      needs_callcc
       assert_program(<<~RUBY, [*REFUSED, "left"])
         #{EXITS}
         reader, writer = IO.pipe
@@ -136,6 +141,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
   end
 
   def test_a_workers_callback_cannot_leave_its_call
+    needs_callcc
     assert_program(<<~RUBY, [*REFUSED, "left"])
       require "-test-/builtin_scheduler"
       #{EXITS}
