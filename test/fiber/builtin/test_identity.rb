@@ -572,25 +572,23 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   end
 
   def test_a_kill_drops_the_errors_that_are_queued_behind_it
+    holder, file = closing(Array.new(2) { File.open(__FILE__) })
+    holder.flock(File::LOCK_SH)
     assert_like_threads([[:cleaned]] * 2) do
-      [-> { sleep }, -> { File.open(__FILE__) { |file| file.flock(File::LOCK_EX) } }].map do |wait|
-        File.open(__FILE__) do |lock|
-          lock.flock(File::LOCK_SH)
-          log = []
-          thread = nil
-          strand = start do
-            thread = Thread.current
-            outcome do
-              wait.call
-            ensure
-              sleep(0.001) && (log << :cleaned)
-            end
-            log << :survived
+      [-> { sleep }, -> { file.flock(File::LOCK_EX) }].map do |wait|
+        log = []
+        thread = nil
+        strand = start do
+          thread = Thread.current
+          outcome do
+            wait.call
+          ensure
+            sleep(0.001) && (log << :cleaned)
           end
-          thread.kill.raise(IOError)
-          strand.value
-          log
+          log << :survived
         end
+        thread.kill.raise(IOError)
+        strand.value || log
       end
     end
   end
