@@ -345,7 +345,7 @@ scheduler_backend(VALUE self)
  *    3.times {|i| Fiber.schedule { sleep(1); puts i } }
  *    # The program ends after one second, when the fibers have.
  *
- *  The fibers run during #run, and when the thread ends.
+ *  The fibers run while the main program waits, and when the thread ends.
  *
  *  An exception that ends a fiber is printed at once, and the others go on.
  *  Unless it is collected, #close raises it.

@@ -62,7 +62,10 @@ class TestBuiltinSchedulerIO < BuiltinSchedulerTest
 
   def test_a_descriptor_that_cannot_be_polled
     linux_only
-    assert_like_threads(Errno::EBADF) { IO.open(IO.sysopen(__FILE__, 0o10000000)) { |path_only| outcome { path_only.wait_readable(1) } } }
+    path_only = closing(IO.new(IO.sysopen(__FILE__, 0o10000000))) # O_PATH
+    refusal = in_thread { outcome { path_only.wait_readable(1) } }
+    assert_include [Errno::EBADF, IOError], refusal # the latter with musl
+    assert_in_fibers(refusal) { outcome { path_only.wait_readable(1) } }
   end
 
   # As a database driver's sockets are. Had the first kept the thread, the second's query would not be sent.
