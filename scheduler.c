@@ -84,6 +84,7 @@
 #include "scheduler/blocking/cached.c"
 #include "scheduler/blocking/lookup.c"
 #include "scheduler/blocking/resolver.c"
+#include "scheduler/blocking/ractor.c"
 
 #include "scheduler/api/api.h"
 #include "scheduler/api/phase.c"

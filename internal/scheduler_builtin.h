@@ -150,6 +150,15 @@ VALUE rb_builtin_scheduler_io_sync(struct rb_io *io, rb_blocking_function_t *fun
 /* blocking/cached.c */
 VALUE rb_builtin_scheduler_read_file(VALUE path, bool binary);
 
+/* blocking/ractor.c */
+/* Both need the lock of the Ractor that has `waiters`, and the second no GVL. If the
+ * wait raises, the lock is released and `clean_up`, which may be NULL, is called. */
+struct ccan_list_head;
+struct rb_ractor_struct;
+void rb_builtin_scheduler_ractor_wait(struct rb_ractor_struct *ractor, struct ccan_list_head *waiters, int events,
+                                      void (*clean_up)(struct rb_ractor_struct *, void *), void *data);
+void rb_builtin_scheduler_ractor_wake(struct ccan_list_head *waiters, int events);
+
 /* core/main.c */
 VALUE rb_builtin_scheduler_hold(VALUE fiber);
 

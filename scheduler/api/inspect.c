@@ -41,7 +41,7 @@ inspect_task(const struct task *task)
  *  +:fiber+::       The fiber.
  *  +:waiting_for+:: +:io+, +:select+, +:timer+, +:sleep+, +:lock+, +:condition+,
  *                   +:queue+, +:thread+, +:fiber+, +:child+, +:lookup+,
- *                   +:file_lock+, +:fifo+, +:offload+, +:group+ or +:unblock+;
+ *                   +:file_lock+, +:fifo+, +:ractor+, +:offload+, +:group+ or +:unblock+;
  *                   or else +:ready+ or +:running+.
  *  +:target+::      The IO, lock, queue, process ID, host name and so on.
  *  +:events+::      For +:io+, a mask such as IO::READABLE.

@@ -1,0 +1,91 @@
+/* Ractor#take, Ractor.receive, .yield and .select.
+ *
+ * A Ractor has room for one sleeping thread, so its tasks wait in a list beside
+ * that, under the Ractor's lock. An event wakes all who wait for its kind, and
+ * core looks again at what each of them wants.
+ */
+
+void rb_ractor_lock_self(rb_ractor_t *ractor);
+void rb_ractor_unlock_self(rb_ractor_t *ractor);
+
+struct ractor_waiter {
+    struct ccan_list_node node;
+    struct offload offload;
+    rb_ractor_t *ractor;
+    int events;
+    bool listed;
+    void (*clean_up)(rb_ractor_t *, void *);
+    void *data;
+};
+
+/* The waiter may be gone when this returns. */
+static void
+ractor_waiter_wake(struct ractor_waiter *waiter)
+{
+    VM_ASSERT(waiter->listed);
+    waiter->listed = false;
+    ccan_list_del(&waiter->node);
+    rb_pool_fulfil(&waiter->offload.job);
+}
+
+void
+rb_builtin_scheduler_ractor_wake(struct ccan_list_head *waiters, int events)
+{
+    struct ractor_waiter *waiter, *next;
+
+    ccan_list_for_each_safe(waiters, waiter, next, node) {
+        if (waiter->events & events) ractor_waiter_wake(waiter);
+    }
+}
+
+static void
+ractor_waiter_withdraw(void *argument)
+{
+    struct ractor_waiter *waiter = argument;
+
+    rb_ractor_lock_self(waiter->ractor);
+    if (waiter->listed) ractor_waiter_wake(waiter);
+    rb_ractor_unlock_self(waiter->ractor);
+}
+
+static VALUE
+ractor_waiter_clean_up(VALUE argument)
+{
+    const struct ractor_waiter *waiter = (struct ractor_waiter *)argument;
+
+    waiter->clean_up(waiter->ractor, waiter->data);
+    return Qnil;
+}
+
+void
+rb_builtin_scheduler_ractor_wait(rb_ractor_t *ractor, struct ccan_list_head *waiters, int events,
+                                 void (*clean_up)(rb_ractor_t *, void *), void *data)
+{
+    struct scheduler *s = current_scheduler();
+    VALUE scheduler = s->self;
+    struct ractor_waiter waiter = {
+        .offload = {.job.inbox = s->inbox, .scheduler = s, .activity = "ractor", .target = Qnil},
+        .ractor = ractor,
+        .events = events,
+        .listed = true,
+        .clean_up = clean_up,
+        .data = data,
+    };
+
+    waiter.offload.unblock = ractor_waiter_withdraw;
+    waiter.offload.unblock_data = &waiter;
+    rb_pool_expect(&waiter.offload.job);
+    ccan_list_add_tail(waiters, &waiter.node);
+    rb_ractor_unlock_self(ractor);
+
+    int state = offload_finish(&waiter.offload);
+    if (state && clean_up) {
+        /* Until it is done, another Ractor may write to this stack. */
+        offload_shield(s, ractor_waiter_clean_up, (VALUE)&waiter);
+        VM_ERRINFO(GET_EC()) = waiter.offload.error;
+    }
+    RB_GC_GUARD(scheduler);
+
+    if (state) rb_jump_tag(state);
+    rb_ractor_lock_self(ractor);
+}

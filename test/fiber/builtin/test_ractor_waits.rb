@@ -1,0 +1,99 @@
+# frozen_string_literal: true
+
+require_relative "helper"
+
+# Each test has a process of its own, since a second Ractor changes the VM for good.
+class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
+  { take: ["ractor = Ractor.new { Ractor.receive }", "ractor.take", "ractor.send(:answer)"],
+    select: ["ractor = Ractor.new { Ractor.receive }", "Ractor.select(ractor).last", "ractor.send(:answer)"],
+    receive: ["", "Ractor.receive", "Ractor.new(Ractor.current) { _1.send(:answer) }"],
+    receive_if: ["", "Ractor.receive_if { _1 == :answer }", "Ractor.new(Ractor.current) { _1.send(:answer) }"],
+    yield: ["", "Ractor.yield(1) || :answer", "Ractor.new(Ractor.current, &:take)"] }.each do |name, (arrange, wait, release)|
+    define_method("test_#{name}") do
+      assert_program_like_threads(<<~RUBY, ["[Timeout::Error, false, :answer]"])
+        #{arrange}
+        cancelled = outcome { Timeout.timeout(0.02) { #{wait} } }
+        waiter = start { #{wait} }
+        sleep 0.02
+        early = waiter.done?
+        #{release}
+        p [cancelled, early, waiter.value]
+      RUBY
+    end
+  end
+
+  # Core polls then, in a thread too.
+  def test_receive_if_behind_an_unwanted_message
+    assert_program(<<~RUBY, ["[2, 1]"])
+      Ractor.current.send(1)
+      waiter = start { Ractor.receive_if(&:even?) }
+      sleep 0.02
+      Ractor.current.send(2)
+      p [waiter.value, Ractor.receive]
+    RUBY
+  end
+
+  def test_errors
+    assert_program_like_threads(<<~RUBY, ["[Ractor::RemoteError, Ractor::ClosedError, Ractor::ClosedError]"])
+      failing = Ractor.new { Thread.current.report_on_exception = false; Ractor.receive; raise "broken" }
+      idle = Ractor.new { Ractor.receive }
+      p([[-> { failing.take }, -> { failing.send(1) }], [-> { idle.take }, -> { idle.close_outgoing }],
+         [-> { Ractor.receive }, -> { Ractor.current.close_incoming }]].map { |wait, release| start(&wait).tap { release.call }.value })
+    RUBY
+  end
+
+  def test_many_fibers_wait_at_once
+    assert_program(<<~RUBY, ["[:ractor]", "true", "true"])
+      worker = Ractor.new(Ractor.current) { |parent| loop { Ractor.receive.then { Ractor.yield(_1); parent.send(_1) } } }
+      takers, receivers = [-> { worker.take }, -> { Ractor.receive }].map { |wait| Array.new(200) { start(&wait) } }
+      p scheduler.waits.map { _1[:waiting_for] }.uniq
+      200.times { worker.send(_1) }
+      [takers, receivers].each { |strands| p strands.map(&:value).sort == [*0...200] }
+    RUBY
+  end
+
+  def test_in_the_main_program_and_in_another_ractor
+    assert_program(<<~RUBY, %w[3])
+      ractor = Ractor.new do
+        Fiber.set_scheduler(:builtin)
+        Fiber.schedule { sleep 0.01; Ractor.current.send(1) }
+        Ractor.receive + Ractor.receive
+      end
+      Fiber.schedule { sleep 0.02; ractor.send(2) }
+      p ractor.take
+    RUBY
+  end
+
+  def test_a_cancelled_taker_stays_until_the_message_is_copied
+    assert_program(<<~RUBY, %w[copied IOError next])
+      class Slow
+        def initialize(parent) = @parent = parent
+        def initialize_copy(*) = @parent.send(:copying) && Ractor.receive && puts("copied")
+      end
+      ractor = Ractor.new(Ractor.current) { |parent| $stdout.sync = true; Ractor.yield(Slow.new(parent)); :next }
+      taker = start { ractor.take }
+      Ractor.receive
+      taker.cancel(ArgumentError)
+      taker.cancel(IOError)
+      Fiber.schedule { sleep 0.02; ractor.send(:go) }
+      puts taker.value, ractor.take
+    RUBY
+  end
+
+  def test_a_trap_handler_closes_the_scheduler
+    assert_program(<<~RUBY, %w[answer])
+      ractor = Ractor.new { Process.kill(:USR1, Process.pid) if Ractor.receive && sleep(0.05); Ractor.receive }
+      trap(:USR1) { Fiber.set_scheduler(nil); ractor.send(:answer) }
+      puts ractor.send(:go).take
+    RUBY
+  end
+
+  def test_a_forked_child_has_no_waiters
+    assert_program(<<~RUBY, %w[child parent])
+      waiter = start { Ractor.receive }
+      Process.wait(fork { GC.start; puts Ractor.current.send(:child) && Ractor.receive })
+      Ractor.current.send(:parent)
+      puts waiter.value
+    RUBY
+  end
+end
