@@ -151,12 +151,11 @@ VALUE rb_builtin_scheduler_io_sync(struct rb_io *io, rb_blocking_function_t *fun
 VALUE rb_builtin_scheduler_read_file(VALUE path, bool binary);
 
 /* blocking/ractor.c */
-/* Both need the lock of the Ractor that has `waiters`, and the second no GVL. If the
- * wait raises, the lock is released and `clean_up`, which may be NULL, is called. */
+/* Both need the lock of the Ractor that has `waiters`. The first releases it, and returns 0 or
+ * the tag of an interrupt, as rb_protect would. The second may be called from any Ractor. */
 struct ccan_list_head;
 struct rb_ractor_struct;
-void rb_builtin_scheduler_ractor_wait(struct rb_ractor_struct *ractor, struct ccan_list_head *waiters, int events,
-                                      void (*clean_up)(struct rb_ractor_struct *, void *), void *data);
+int rb_builtin_scheduler_ractor_wait(struct rb_ractor_struct *ractor, struct ccan_list_head *waiters, int events);
 void rb_builtin_scheduler_ractor_wake(struct ccan_list_head *waiters, int events);
 
 /* core/main.c */

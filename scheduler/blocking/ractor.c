@@ -14,8 +14,6 @@ struct ractor_waiter {
     rb_ractor_t *ractor;
     int events;
     bool listed;
-    void (*clean_up)(rb_ractor_t *, void *);
-    void *data;
 };
 
 /* The waiter may be gone when this returns. */
@@ -48,44 +46,22 @@ ractor_waiter_withdraw(void *argument)
     rb_ractor_unlock_self(waiter->ractor);
 }
 
-static VALUE
-ractor_waiter_clean_up(VALUE argument)
-{
-    const struct ractor_waiter *waiter = (struct ractor_waiter *)argument;
-
-    waiter->clean_up(waiter->ractor, waiter->data);
-    return Qnil;
-}
-
-void
-rb_builtin_scheduler_ractor_wait(rb_ractor_t *ractor, struct ccan_list_head *waiters, int events,
-                                 void (*clean_up)(rb_ractor_t *, void *), void *data)
+int
+rb_builtin_scheduler_ractor_wait(rb_ractor_t *ractor, struct ccan_list_head *waiters, int events)
 {
     struct scheduler *s = current_scheduler();
-    VALUE scheduler = s->self;
-    struct ractor_waiter waiter = {
-        .offload = {.job.inbox = s->inbox, .scheduler = s, .activity = "ractor", .target = Qnil},
-        .ractor = ractor,
-        .events = events,
-        .listed = true,
-        .clean_up = clean_up,
-        .data = data,
-    };
+    struct ractor_waiter waiter = {.ractor = ractor, .events = events, .listed = true};
 
-    waiter.offload.unblock = ractor_waiter_withdraw;
-    waiter.offload.unblock_data = &waiter;
+    waiter.offload = (struct offload){
+        .job.inbox = s->inbox,
+        .scheduler = s,
+        .activity = "ractor",
+        .target = Qnil,
+        .unblock = ractor_waiter_withdraw,
+        .unblock_data = &waiter,
+    };
     rb_pool_expect(&waiter.offload.job);
     ccan_list_add_tail(waiters, &waiter.node);
     rb_ractor_unlock_self(ractor);
-
-    int state = offload_finish(&waiter.offload);
-    if (state && clean_up) {
-        /* Until it is done, another Ractor may write to this stack. */
-        offload_shield(s, ractor_waiter_clean_up, (VALUE)&waiter);
-        VM_ERRINFO(GET_EC()) = waiter.offload.error;
-    }
-    RB_GC_GUARD(scheduler);
-
-    if (state) rb_jump_tag(state);
-    rb_ractor_lock_self(ractor);
+    return offload_finish(&waiter.offload);
 }

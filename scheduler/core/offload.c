@@ -110,17 +110,12 @@ offload_await(VALUE argument)
     return Qnil;
 }
 
-/* A trap handler may have closed the scheduler during the wait. */
-static VALUE
-offload_shield(const struct scheduler *s, VALUE (*function)(VALUE), VALUE argument)
-{
-    return s->backend ? rb_builtin_scheduler_shield(function, argument, false) : function(argument);
-}
-
 static VALUE
 offload_await_shielded(VALUE argument)
 {
-    return offload_shield(((struct offload *)argument)->scheduler, offload_await, argument);
+    const struct offload *offload = (struct offload *)argument;
+
+    return offload->scheduler->backend ? rb_builtin_scheduler_shield(offload_await, argument, false) : offload_await(argument);
 }
 
 /* Waits for a job that is under way, and returns the tag of an exception that came

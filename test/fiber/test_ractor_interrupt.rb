@@ -3,38 +3,38 @@
 require "test/unit"
 
 class TestFiberRactorInterrupt < Test::Unit::TestCase
-  def test_take = assert_interruptible("ractor.take")
-  def test_select = assert_interruptible("Ractor.select(ractor)")
+  def test_take = assert_waits_for_the_copy("ractor.take")
+  def test_select = assert_waits_for_the_copy("Ractor.select(ractor)")
+  def test_take_interrupted_twice = assert_waits_for_the_copy("ractor.take", "thread.raise(Interrupt)")
+
+  # The message wakes the thread, which then polls until the copy is done.
+  def test_select_after_a_wake_up = assert_waits_for_the_copy("Ractor.select(ractor, Ractor.current)", "Ractor.current.send(1)")
 
   private
 
-  # Each interrupt comes while the Ractor is copying its message for the thread.
-  def assert_interruptible(wait)
-    assert_in_out_err(%w[-W0], <<~RUBY, ["[:interrupted]", "done"], timeout: 60)
+  # The interrupt comes while the Ractor is copying its message for the thread.
+  def assert_waits_for_the_copy(wait, before_interrupt = "")
+    assert_in_out_err(%w[-W0 -rtmpdir], <<~RUBY, %w[copied done], timeout: 60)
       class Slow
         def initialize(flag) = @flag = flag
-        def initialize_copy(*) = File.write(@flag, "") && sleep(0.1)
+        def initialize_copy(*) = File.write(@flag, "copying") && sleep(0.2) && File.write(@flag, "copied")
       end
-      require "tmpdir"
       Dir.mktmpdir do |directory|
-        flag = File.join(directory, "copying")
-        ractor = Ractor.new(flag) do |path|
-          3.times { Ractor.yield(Slow.new(path)) }
-          :done
-        end
-        p(Array.new(3) do
-          thread = Thread.new do
-            #{wait}
+        flag = File.join(directory, "flag")
+        ractor = Ractor.new(flag) { |path| Ractor.yield(Slow.new(path)) || :done }
+        thread = Thread.handle_interrupt(Interrupt => :never) do
+          Thread.new do
+            Thread.handle_interrupt(Interrupt => :immediate) { #{wait} }
+            File.read(flag)
           rescue Interrupt
-            sleep 0.2
-            :interrupted
+            File.read(flag)
           end
-          Thread.pass until File.exist?(flag)
-          File.delete(flag)
-          thread.raise(Interrupt)
-          thread.value
-        end.uniq)
-        puts ractor.take
+        end
+        Thread.pass until File.exist?(flag)
+        #{before_interrupt}
+        sleep 0.02
+        thread.raise(Interrupt)
+        puts thread.value, ractor.take
       end
     RUBY
   end

@@ -33,6 +33,65 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
     RUBY
   end
 
+  def test_receive_if_blocks_that_wait
+    assert_program(<<~RUBY, ["[1, 2]", "[Timeout::Error, 3, 4]", "[5, 6]"])
+      slowly = ->(wanted) { start { Ractor.receive_if { sleep(0.02) && wanted === _1 } } }
+      Ractor.current.send(1).send(2)
+      p [slowly[Integer], slowly[Integer]].map(&:value)
+
+      Ractor.current.send(3).send(4)
+      first = slowly[3]
+      p [start { Timeout.timeout(0.005) { Ractor.receive_if { false } } }.value, first.value, Ractor.receive]
+
+      Ractor.current.send(5)
+      choosy = slowly[6]
+      p [Ractor.receive, Ractor.current.send(6) && choosy.value]
+    RUBY
+  end
+
+  def test_a_failed_yield_leaves_its_taker_to_the_next
+    assert_program(<<~RUBY, ["[IOError, :second]"])
+      class Uncopyable
+        def initialize_copy(*) = $copying.close && sleep(0.02) && raise(IOError)
+      end
+      $copying = Thread::Queue.new
+      taker = Ractor.new(Ractor.current) { |parent| parent.take }
+      first = start { Ractor.yield(Uncopyable.new) }
+      $copying.pop
+      Ractor.yield(:second)
+      p [first.value, taker.take]
+    RUBY
+  end
+
+  def test_closing_the_port_that_a_fiber_of_the_same_ractor_takes_from
+    assert_program("taker = start { Ractor.current.take }; Ractor.current.close_outgoing; p taker.value", %w[Ractor::ClosedError])
+  end
+
+  def test_selecting_among_busy_ractors
+    assert_program(<<~RUBY, ["[[1, 2]]"])
+      workers = Array.new(2) { Ractor.new(Ractor.current) { |parent| loop { Ractor.yield(1) || parent.send(2) } } }
+      p Array.new(4) { start { Array.new(2000) { Ractor.select(*workers, Ractor.current).last }.uniq.sort } }.map(&:value).uniq
+    RUBY
+  end
+
+  # The main Ractor loads the file, and answers into the stack of the fiber that asked.
+  def test_a_cancelled_require_finishes_first
+    assert_program(<<~RUBY, %w[loaded cancelled])
+      require "tempfile"
+      Tempfile.create(["feature", ".rb"]) do |file|
+        file.syswrite("$asker.send(:loading); sleep 0.05; puts 'loaded'")
+        $asker = Ractor.new(file.path) do |path|
+          Fiber.set_scheduler(:builtin)
+          loader = start { require path }
+          Ractor.receive
+          loader.cancel
+          loader.value == RuntimeError && :cancelled
+        end
+        puts $asker.take
+      end
+    RUBY
+  end
+
   def test_errors
     assert_program_like_threads(<<~RUBY, ["[Ractor::RemoteError, Ractor::ClosedError, Ractor::ClosedError]"])
       failing = Ractor.new { Thread.current.report_on_exception = false; Ractor.receive; raise "broken" }
