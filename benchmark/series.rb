@@ -7,8 +7,8 @@ require "open3"
 
 # A patch's number, the workload that it is for, and the engine to run that on.
 PATCHES = [[11, "held_mutexes", "threads"], [15, "numeric_address", "threads"], [19, "plain_fiber", "threads"], [21, "plain_fiber", "threads"],
-           [42, "allocate", "builtin"], [43, "timers", "builtin"], [44, "other_thread_16", "builtin"], [45, "echo_tcp", "builtin"],
-           [46, "file_read", "builtin"]].freeze
+           [43, "allocate", "builtin"], [44, "timers", "builtin"], [45, "other_thread_16", "builtin"], [46, "echo_tcp", "builtin"],
+           [47, "file_read", "builtin"]].freeze
 ROUNDS = Integer(ENV.fetch("ROUNDS", 7))
 
 def rate(step, workload, engine)
