@@ -24,3 +24,8 @@
   fiber: pass
   tests:
     - TestThread#test_thread_native_thread_id_across_fork_on_linux
+
+- reason: In a thread the test sometimes closes its pipe while its trap handler, on the main thread, is still in the write.
+  fiber: pass
+  tests:
+    - TestProcess#test_wait_and_sigchild
