@@ -20,6 +20,8 @@
 #include <limits.h>
 #include <math.h>
 #include <poll.h>
+#include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -51,6 +53,8 @@
 #include "scheduler/core/core.h"
 #include "scheduler/core/timer.c"
 #include "scheduler/core/main.c"
+#include "scheduler/core/cpu_clock.c"
+#include "scheduler/core/library_state.c"
 #include "scheduler/core/task.c"
 #include "scheduler/core/pacing.c"
 #include "scheduler/core/override.c"
@@ -78,6 +82,7 @@
 #include "scheduler/io/copy.c"
 
 #include "scheduler/blocking/blocking.h"
+#include "scheduler/blocking/in_place.c"
 #include "scheduler/blocking/nogvl.c"
 #include "scheduler/blocking/child.c"
 #include "scheduler/blocking/files.c"

@@ -48,8 +48,20 @@ size_t rb_builtin_scheduler_wanted_bytes(void);
 /* core/interrupt.c */
 bool rb_builtin_scheduler_task_interrupt(struct rb_execution_context_struct *ec, VALUE exception);
 bool rb_builtin_scheduler_redirect_interrupt(struct rb_thread_struct *th, VALUE error);
-bool rb_builtin_scheduler_check_interrupts(struct rb_thread_struct *th, bool signals);
+bool rb_builtin_scheduler_check_interrupts(struct rb_thread_struct *th, bool signals, bool blocking);
 VALUE rb_builtin_scheduler_shield(VALUE (*function)(VALUE), VALUE argument, bool abortable);
+
+/* core/ticker.c */
+void rb_builtin_scheduler_await_peeks(void);
+
+/* core/slice.c */
+void rb_builtin_scheduler_interrupts_checked(struct rb_thread_struct *th);
+
+/* core/cpu_clock.c */
+void rb_builtin_scheduler_cpu_time(struct timespec *time);
+
+/* core/library_state.c */
+void *rb_builtin_scheduler_load_extension(void *(*load)(const char *), const char *path);
 
 /* core/override.c */
 extern size_t ruby_builtin_scheduler_method_serial; /* changes with any method table */
@@ -69,8 +81,10 @@ enum rb_builtin_pass {
 void rb_builtin_scheduler_pass(enum rb_builtin_pass when);
 
 /* core/offload.c */
-/* Without the GVL. False unless the caller is one of the scheduler's workers. */
+/* These need no GVL. The first two are false unless the caller is one of the scheduler's workers. */
 bool rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result);
+bool rb_builtin_scheduler_on_worker_p(void);
+bool rb_builtin_scheduler_worker_interrupted_p(void);
 
 /* api/lifecycle.c */
 VALUE rb_builtin_scheduler_new(void);
@@ -137,6 +151,11 @@ bool rb_builtin_scheduler_write_string(struct rb_io *io, VALUE string, long *res
 bool rb_builtin_scheduler_nogvl(void *(*function)(void *), void *data, rb_unblock_function_t *unblock, void *unblock_data,
                                 int flags, void **result);
 
+/* blocking/in_place.c */
+/* Without the GVL, around a callback into Ruby. The first may return NULL. */
+struct rb_builtin_call *rb_builtin_scheduler_call_pause(struct rb_thread_struct *th);
+void rb_builtin_scheduler_call_resume(struct rb_builtin_call *call);
+
 /* blocking/child.c */
 VALUE rb_builtin_scheduler_process_wait(rb_pid_t pid, int flags);
 
@@ -169,6 +188,10 @@ VALUE rb_builtin_scheduler_hold(VALUE fiber);
 #define RB_THREAD_HOST(th) (RB_BUILTIN_SCHEDULER_IDENTITY_P(th) ? (th)->host : (th))
 #define RB_THREAD_EC(th) (RB_BUILTIN_SCHEDULER_SHARED_P(th) ? rb_builtin_scheduler_view(th).ec : (th)->ec)
 #define RB_THREAD_STATUS(th) (RB_BUILTIN_SCHEDULER_SHARED_P(th) ? rb_builtin_scheduler_view(th).status : (th)->status)
+/* To C code, a real thread stands for whichever task it is running. Given the caller's own, it means the caller. */
+#define RB_THREAD_RUNNING_EC(th) (RB_BUILTIN_SCHEDULER_IDENTITY_P(th) ? rb_builtin_scheduler_view(th).ec : (th)->ec)
+#define RB_THREAD_MEANT(thread) (RB_BUILTIN_SCHEDULER_SHARED_P(GET_THREAD()) && (thread) == GET_THREAD()->self ? rb_builtin_scheduler_identity(GET_THREAD()) : (thread))
+#define RB_THREAD_OF_HOOK(th, function, data) (RB_BUILTIN_SCHEDULER_INSTALLED_P(th) ? rb_builtin_scheduler_hook_owner(th, function, data) : (th))
 struct rb_thread_view {
     struct rb_execution_context_struct *ec;
     VALUE interrupts; /* an Array, or false */
@@ -178,6 +201,7 @@ struct rb_thread_view rb_builtin_scheduler_view(struct rb_thread_struct *th);
 VALUE rb_builtin_scheduler_identity(struct rb_thread_struct *th);
 void rb_builtin_scheduler_identity_interrupt(struct rb_thread_struct *th, VALUE error);
 VALUE rb_builtin_scheduler_identity_join(struct rb_thread_struct *th, VALUE limit);
+struct rb_thread_struct *rb_builtin_scheduler_hook_owner(struct rb_thread_struct *th, rb_event_hook_func_t function, VALUE data);
 
 RUBY_SYMBOL_EXPORT_BEGIN
 /* These are also for ext/socket. */

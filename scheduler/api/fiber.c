@@ -79,9 +79,7 @@ task_handle_error(VALUE error)
 static VALUE
 task_unlock(VALUE argument)
 {
-    struct scheduler *s = (struct scheduler *)argument;
-
-    rb_thread_task_release_mutexes(s->thread, &s->suspended_mutexes);
+    rb_thread_task_release_mutexes(((struct scheduler *)argument)->thread, task_mutexes_elsewhere);
     return Qnil;
 }
 

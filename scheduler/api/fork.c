@@ -20,6 +20,10 @@ fork_drop_waits(struct scheduler *s, struct task *task, bool survives)
     task_dequeue(s, task);
     rb_thread_task_abandon_mutexes(&task->locals.mutexes);
     if (!survives) task->wait = NULL;
+
+    /* core/library_state.c */
+    free(task->library_values);
+    task->library_values = NULL;
 }
 
 static void
@@ -43,6 +47,7 @@ fork_replace_main(struct scheduler *s, struct task *survivor)
     s->main.locals.interrupts = s->main.locals.masks = Qfalse;
     s->main.announced = Qundef; /* core/sync.c */
     s->main.offered_call = NULL; /* blocking/nogvl.c */
+    s->main.serving = NULL; /* core/offload.c */
     survivor->wait = NULL;
 }
 
@@ -55,11 +60,13 @@ rb_builtin_scheduler_atfork(rb_thread_t *th)
     /* Even with no scheduler: workers may outlive them all. */
     rb_pool_after_fork();
     lookups_after_fork(); /* blocking/lookup.c */
+    rb_fiber_task_forget_peeks(); /* core/ticker.c */
     if (!s) return;
 
     struct task *survivor = th == GET_THREAD() ? s->current : NULL;
 
     ticker_stop(s, true); /* core/ticker.c */
+    alarm_after_fork(&s->blocking->alarm); /* blocking/in_place.c */
     children_after_fork(s, survivor); /* blocking/child.c */
     groups_after_fork(s); /* api/group.c */
     s->sleeping = false;
@@ -71,7 +78,6 @@ rb_builtin_scheduler_atfork(rb_thread_t *th)
     for (struct task *task; (task = ccan_list_top(&s->live, struct task, live_node)) != NULL;) fork_drop_task(s, task, task == survivor);
     if (survivor && survivor != &s->main) fork_replace_main(s, survivor);
     if (survivor) VM_HOLDS(survivor->base) = false; /* core/main.c */
-    rb_thread_task_abandon_mutexes(&s->suspended_mutexes);
     failures_forgive(s);
 
     s->current = &s->main;
@@ -85,8 +91,10 @@ rb_builtin_scheduler_daemon(int (*daemon)(int, int), int nochdir, int noclose)
 {
     struct scheduler *s = current_scheduler();
     VALUE scheduler = s->self;
-    int result = daemon(nochdir, noclose);
 
+    rb_thread_identity(); /* api/identity.c */
+
+    int result = daemon(nochdir, noclose);
     if (!current_scheduler() && !phase_attach(s, s->thread, s->front)) result = -1;
     RB_GC_GUARD(scheduler);
     return result;

@@ -1,6 +1,9 @@
 /* Each task is a thread to the code inside it: there, Thread.current is a Thread
  * of the task's own, its *identity*. That is made when it is first asked for.
- * The real thread's object stands for the main program. */
+ * The real thread's object stands for the main program.
+ *
+ * C code gets the real thread from rb_thread_current, since profilers call that in
+ * signal handlers, and match it with the thread that their hooks are given. */
 
 /* NULL once it has ended. */
 static struct task *
@@ -29,10 +32,7 @@ rb_builtin_scheduler_identity(rb_thread_t *th)
 {
     struct task *task = vm_scheduler(th)->current;
 
-    if (UNLIKELY(!task->locals.identity)) {
-        if (!vm_may_allocate_p(th)) return vm_thread_object(th);
-        VM_IDENTITY(th) = task->locals.identity = rb_thread_task_identity_new(th, task->base);
-    }
+    if (UNLIKELY(!task->locals.identity)) VM_IDENTITY(th) = task->locals.identity = rb_thread_task_identity_new(th, task->base);
     identity_refresh(task);
     return vm_thread_object(task->locals.identity);
 }

@@ -27,6 +27,7 @@ scheduler_free(void *pointer)
     if (s->backend) ruby_builtin_scheduler_count = 0;
 
     ticker_free(s); /* core/ticker.c */
+    alarm_free(&api->blocking.alarm); /* blocking/in_place.c */
     timeouts_free(s); /* core/timeout.c */
     io_layer_free(&api->io); /* io/descriptor.c */
     if (api->blocking.child_lines) st_free_table(api->blocking.child_lines); /* blocking/child.c */
@@ -74,6 +75,7 @@ scheduler_allocate(VALUE klass)
     ccan_list_head_init(&api->main_host.groups); /* api/group.c */
     io_layer_initialize(s, &api->io); /* io/descriptor.c */
     s->blocking = &api->blocking; /* blocking/blocking.h */
+    alarm_initialize(&api->blocking.alarm); /* blocking/in_place.c */
     if (!(s->inbox = rb_pool_inbox_new())) rb_memerror();
     return self;
 }

@@ -5,8 +5,8 @@
  *    offload_threshold = seconds or nil
  *
  *  A C extension's function that has released the GVL for longer than +seconds+
- *  runs on a worker thread from then on, while the other fibers go on. +nil+, the
- *  default, turns that off.
+ *  runs on a worker thread from then on, while the other fibers go on. One that
+ *  comes with an unblock function always does. +nil+, the default, turns that off.
  *
  *  A library is unfit for this if it keeps state in the native thread between calls.
  *  Call such a one inside Fiber.blocking.

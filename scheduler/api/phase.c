@@ -44,7 +44,7 @@ phase_detach(struct scheduler *s, bool forked)
     task_dequeue(s, &s->main);
     vm_set_task(s->main.base, NULL);
     timeouts_release(&s->main); /* core/timeout.c */
-    rb_thread_task_move_mutexes(vm_mutexes(th), &s->suspended_mutexes);
+    alarm_stop(&s->blocking->alarm); /* blocking/in_place.c */
     io_layer_detach(s); /* io/descriptor.c */
 
     rb_pool_inbox_notify(s->inbox, NULL, NULL);

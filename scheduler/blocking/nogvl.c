@@ -7,26 +7,85 @@ struct nogvl_call {
     void *unblock_data;
     int flags;
 
-    bool made;
+    bool made, called_back;
+    bool unchecked; /* for interrupts since it was made */
     struct rb_fiber_scheduler_blocking_operation_state outcome;
 };
+
+struct nogvl_job {
+    struct offload offload;
+    const struct nogvl_call *call;
+    sigset_t signal_mask;
+    struct library_values library_values; /* core/library_state.c */
+};
+
+static void *
+nogvl_run_escapably(struct nogvl_job *job)
+{
+    jmp_buf escape;
+
+    job->offload.escape = &escape;
+    if (setjmp(escape)) return NULL;
+    return job->call->function(job->call->data); /* NOLINT(clang-analyzer-core.StackAddressEscape): only the call uses it */
+}
+
+/* On the worker. It takes on the caller's signal mask, which the function's children inherit. */
+static void *
+nogvl_run(void *argument)
+{
+    struct nogvl_job *job = argument;
+    sigset_t own_mask;
+
+    /* core/library_state.c */
+    struct library_values own_values;
+    library_values_borrow(&job->library_values, &own_values);
+
+    pthread_sigmask(SIG_SETMASK, &job->signal_mask, &own_mask);
+    errno = 0;
+
+    void *result = nogvl_run_escapably(job);
+    int error = errno;
+
+    pthread_sigmask(SIG_SETMASK, &own_mask, NULL);
+    library_values_return(&job->library_values, &own_values); /* core/library_state.c */
+    errno = error;
+    return result;
+}
 
 /* Leaves the call unmade if there is no worker. */
 static void
 nogvl_offload(struct scheduler *s, struct nogvl_call *call)
 {
-    struct offload offload = {.scheduler = s, .activity = "offload", .target = Qnil, .unblock = call->unblock, .unblock_data = call->unblock_data};
+    struct nogvl_job job;
+    struct offload *offload = &job.offload;
 
-    if (offload_submit(&offload, call->function, call->data)) return;
+    *offload = (struct offload){.scheduler = s, .activity = "offload", .target = Qnil, .unblock = call->unblock, .unblock_data = call->unblock_data, .foreign = true};
+    job.call = call;
+    pthread_sigmask(SIG_BLOCK, NULL, &job.signal_mask);
+    library_values_get(&job.library_values); /* core/library_state.c */
+    if (offload_submit(offload, nogvl_run, &job)) return;
 
     call->made = true;
-    int state = offload_finish(&offload);
-    if (state && !(call->flags & RB_NOGVL_INTR_FAIL)) rb_jump_tag(state);
+    int state = offload_finish(offload);
+    if (state && (offload->abandoned || !(call->flags & RB_NOGVL_INTR_FAIL))) rb_jump_tag(state);
 
     /* Such a caller checks for interrupts itself, and takes NULL for "not called". */
-    if (state) offload_postpone(&offload, state, false);
-    call->outcome.result = offload.job.started ? offload.job.result : NULL;
-    call->outcome.saved_errno = offload.job.error;
+    if (state) offload_postpone(offload, state, false);
+    call->called_back = offload->called_back;
+    call->outcome.result = offload->job.started ? offload->job.result : NULL;
+    call->outcome.saved_errno = offload->job.error;
+}
+
+/* Leaves the check for interrupts after the call to the caller. */
+static void
+nogvl_in_place(struct scheduler *s, struct nogvl_call *call)
+{
+    struct rb_builtin_call here = {.scheduler = s, .function = call->function, .data = call->data};
+
+    call->outcome.result = in_place_call(&here, call->unblock, call->unblock_data, call->flags);
+    call->outcome.saved_errno = errno;
+    call->called_back = here.called_back;
+    call->made = call->unchecked = true;
 }
 
 struct nogvl_offer {
@@ -86,8 +145,10 @@ rb_builtin_scheduler_nogvl(void *(*function)(void *), void *data, rb_unblock_fun
 
     if (flags & RB_NOGVL_OFFLOAD_SAFE) nogvl_perform(s, &call);
     else if (s->blocking->threshold) slow_call_perform(s, &call); /* blocking/slow_call.c */
+    if (!call.made && !ccan_list_empty(&s->current->timeouts)) nogvl_in_place(s, &call);
     if (!call.made) return false;
 
+    if (call.unchecked && !(flags & RB_NOGVL_INTR_FAIL)) vm_check_interrupts_blocking(GET_EC());
     *result = call.outcome.result;
     errno = call.outcome.saved_errno;
     return true;

@@ -1,14 +1,21 @@
 /* Moving C functions that turn out to be slow to a worker, although they are not
  * marked as safe for that. It is off until #offload_threshold= is set.
  *
- * Each function that releases the GVL is timed. Once it has taken longer than the
- * threshold, it runs in a worker. It comes back after many brief runs in a row, so
- * that one hiccup of the machine does not slow a brief function for good.
+ * A function that comes with an unblock function may wait for ever, so it always
+ * runs in a worker. Any other is timed, and runs in a worker once it has taken longer
+ * than the threshold. It comes back after many brief runs in a row, so that one
+ * hiccup of the machine does not slow a brief function for good.
+ *
+ * It also comes back once it has called back into Ruby. A callback runs on the
+ * scheduler's thread, where it could not take a lock that the worker holds.
  */
 
 #include <dlfcn.h>
 
+/* The table has, for each function, how many more brief runs it makes in a worker, or why it makes none. */
 #define BRIEF_RUNS_TO_RETURN 64
+#define CALLS_BACK (BRIEF_RUNS_TO_RETURN + 1)
+#define IN_CORE (BRIEF_RUNS_TO_RETURN + 2)
 
 /* The table is only a guess, so when it is full it starts again. */
 #define MOST_SLOW_CALLS 4096
@@ -53,51 +60,58 @@ slow_call_in_core_p(void *(*function)(void *))
 }
 
 static void
-slow_call_learn(struct blocking_layer *layer, st_data_t key, const struct timed_call *timed)
+slow_call_note(struct blocking_layer *layer, st_data_t key, st_data_t entry)
 {
-    st_data_t runs_left;
-
-    if (timed->duration > layer->threshold) {
-        if (slow_call_in_core_p(timed->function)) return;
-        if (layer->slow_calls->num_entries >= MOST_SLOW_CALLS) st_clear(layer->slow_calls);
-        st_insert(layer->slow_calls, key, BRIEF_RUNS_TO_RETURN);
-    }
-    else if (st_delete(layer->slow_calls, &key, &runs_left) && runs_left > 1) {
-        st_insert(layer->slow_calls, key, runs_left - 1);
-    }
+    if (layer->slow_calls->num_entries >= MOST_SLOW_CALLS) st_clear(layer->slow_calls);
+    st_insert(layer->slow_calls, key, entry);
 }
 
-/* Leaves the check for interrupts after the call to the caller. */
+/* `entry` is what the table said before this run. */
 static void
-slow_call_in_place(struct nogvl_call *call, const struct timed_call *timed)
+slow_call_learn(struct blocking_layer *layer, st_data_t key, st_data_t entry, const struct timed_call *timed, bool called_back)
 {
-    do {
-        if (!(call->flags & RB_NOGVL_INTR_FAIL)) RUBY_VM_CHECK_INTS(GET_EC());
-        call->outcome.result = rb_nogvl(call->function, call->data, call->unblock, call->unblock_data, call->flags | RB_NOGVL_BRIEF | RB_NOGVL_INTR_FAIL);
-        call->outcome.saved_errno = errno;
-    } while (!timed->duration && !(call->flags & RB_NOGVL_INTR_FAIL));
-    call->made = true;
+    if (entry == CALLS_BACK) return;
+
+    if (called_back) slow_call_note(layer, key, CALLS_BACK);
+    else if (timed->duration > layer->threshold) slow_call_note(layer, key, BRIEF_RUNS_TO_RETURN);
+    else if (entry) slow_call_note(layer, key, entry - 1);
+}
+
+static void
+slow_call_in_place(struct scheduler *s, struct nogvl_call *call)
+{
+    rb_execution_context_t *ec = GET_EC();
+    struct task *task = s->current;
+    enum ruby_tag_type state;
+
+    task->inside_call_in_place = true;
+    VM_PROTECT(ec, state, nogvl_in_place(s, call));
+    task->inside_call_in_place = false;
+    if (state != TAG_NONE) EC_JUMP_TAG(ec, state);
 }
 
 static void
 slow_call_perform(struct scheduler *s, struct nogvl_call *call)
 {
     struct timed_call timed = {call->function, call->data};
-    st_data_t key = slow_call_key(call);
+    st_data_t key = slow_call_key(call), entry;
 
-    /* A finalizer may be the caller, or a library that is inside a callback of its own. */
-    if (vm_in_handler_p(GET_EC())) return;
+    /* Inside a callback, a call runs on the native thread of the call that made it. A finalizer may be inside any. */
+    if (s->current->inside_call_in_place || vm_in_handler_p(GET_EC())) return;
+
+    if (!st_lookup(s->blocking->slow_calls, key, &entry)) slow_call_note(s->blocking, key, entry = slow_call_in_core_p(call->function) ? IN_CORE : 0);
+    if (entry == IN_CORE) return;
+
+    if (s->current->serving || call->unblock) nogvl_perform(s, call);
+    if (call->made) return;
 
     call->function = slow_call_time;
     call->data = &timed;
-    if (st_is_member(s->blocking->slow_calls, key)) nogvl_perform(s, call);
+    if (entry && entry != CALLS_BACK) nogvl_perform(s, call);
+    if (!call->made) slow_call_in_place(s, call);
 
-    bool in_place = !call->made;
-    if (in_place) slow_call_in_place(call, &timed);
-    if (timed.duration && s->blocking->threshold) slow_call_learn(s->blocking, key, &timed);
-
-    /* Only now, or each fiber that gets a turn here would hold the thread as well. */
-    if (in_place && !(call->flags & RB_NOGVL_INTR_FAIL)) vm_check_interrupts_blocking(GET_EC());
+    /* Before any check for interrupts, or each fiber that gets a turn there would hold the thread as well. */
+    if (timed.duration && s->blocking->threshold) slow_call_learn(s->blocking, key, entry, &timed, call->called_back);
 }
 
 static void

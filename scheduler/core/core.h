@@ -151,7 +151,11 @@ struct task {
     VALUE result; /* the block's value, or the error */
 
     struct nogvl_call *offered_call; /* blocking/nogvl.c */
+    bool inside_call_in_place; /* blocking/slow_call.c */
     VALUE closing_io; /* io/close.c */
+    struct offload *serving; /* core/offload.c */
+    rb_hrtime_t cpu_time; /* core/cpu_clock.c */
+    struct library_values *library_values; /* core/library_state.c */
 };
 
 struct timer {
@@ -172,7 +176,8 @@ struct timer_record {
 enum observation {
     OBSERVE_RUNNING,   /* the current task starts or goes on */
     OBSERVE_PAUSING,   /* it is about to wait, or has ended */
-    OBSERVE_INTERRUPT, /* it is checking for interrupts */
+    OBSERVE_INTERRUPT, /* it is checking for interrupts, as part of any call or jump */
+    OBSERVE_BLOCKING_INTERRUPT, /* so it is, where its C code has asked for that */
     OBSERVE_ROUND,
     OBSERVE_SLEEPING,
     OBSERVE_AWAKE,     /* from any thread, and perhaps without the GVL */
@@ -222,6 +227,7 @@ struct scheduler {
 
     /* core/timeout.c */
     struct ccan_list_head unused_timeouts;
+    const struct task *overdue; /* a Timeout of its has interrupted a C call, and strikes at the next check */
 
     struct backend *backend; /* NULL unless it is installed */
     struct pool_inbox *inbox;
@@ -240,7 +246,7 @@ struct scheduler {
     struct ccan_list_head live; /* the oldest first */
     size_t live_count;
     struct task main;
-    struct rb_mutex_struct *suspended_mutexes; /* of fibers whose task has ended */
+    rb_hrtime_t cpu_mark; /* core/cpu_clock.c */
 
     struct ticker *ticker;     /* core/ticker.c */
     struct io_layer *io;       /* io/io.h */
@@ -263,12 +269,16 @@ struct offload {
     void *unblock_data;
     rb_hrtime_t grace;    /* hold the thread this long before parking */
     rb_hrtime_t deadline; /* when to interrupt it; 0 for never */
+    bool foreign;         /* it is any C function, and may call back into Ruby */
+    jmp_buf *escape;      /* which such a one must set, on the worker */
 
     struct task_wait *wait;
     bool cancelling;
     bool reminds; /* its next callback finds `error` pending */
     bool taken;   /* that has raised it, and the caller will after its clean-up */
     bool done;
+    bool called_back;
+    bool abandoned; /* a callback has raised, so the worker must leave the call by `escape` */
     VALUE error;   /* what ended the wait, if it did not return */
     VALUE errinfo; /* the fiber's, as the call's callbacks have left it for rb_jump_tag */
 };

@@ -91,7 +91,7 @@ interrupt_preempt(struct scheduler *s)
 
 /* Called at each interrupt check. Returns whether signals are another task's business. */
 bool
-rb_builtin_scheduler_check_interrupts(rb_thread_t *th, bool signals)
+rb_builtin_scheduler_check_interrupts(rb_thread_t *th, bool signals, bool blocking)
 {
     struct scheduler *s = vm_scheduler(th);
     bool in_main = s->current == &s->main;
@@ -101,9 +101,15 @@ rb_builtin_scheduler_check_interrupts(rb_thread_t *th, bool signals)
         if (s->main_interrupted && !vm_in_trap_p(VM_RUNNING(th)) && VM_STATUS(th) != THREAD_KILLED) interrupt_preempt(s);
     }
 
+    /* core/timeout.c */
+    if (UNLIKELY(s->overdue == s->current)) {
+        s->overdue = NULL;
+        timeouts_expire(s->current);
+    }
+
     /* core/ticker.c */
     /* The main task's handlers come first. */
-    if (!(in_main && signals)) observe(s, OBSERVE_INTERRUPT);
+    if (!(in_main && signals)) observe(s, blocking ? OBSERVE_BLOCKING_INTERRUPT : OBSERVE_INTERRUPT);
 
     return !in_main;
 }

@@ -11,11 +11,28 @@ offload_initialize(void)
     if (error) rb_syserr_fail(error, "pthread_key_create");
 }
 
-/* A worker has no Ruby thread, so the task that waits for it makes the call. */
+bool
+rb_builtin_scheduler_on_worker_p(void)
+{
+    return rb_pool_current_job();
+}
+
+bool
+rb_builtin_scheduler_worker_interrupted_p(void)
+{
+    return rb_pool_stopped_p(rb_pool_current_job());
+}
+
+/* A worker has no Ruby thread, so the task that waits for it makes the call. If that
+ * raises, the C function is left by a jump, as it would be on the task's own stack. */
 bool
 rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result)
 {
-    return rb_pool_call_back(function, data, result);
+    if (!rb_pool_call_back(function, data, result)) return false;
+
+    const struct offload *offload = ccan_container_of(rb_pool_current_job(), struct offload, job);
+    if (offload->abandoned) longjmp(*offload->escape, 1);
+    return true;
 }
 
 static VALUE
@@ -53,9 +70,18 @@ static void
 offload_serve_callback(struct offload *offload)
 {
     struct pool_job *job = &offload->job;
+    struct task *task = offload->scheduler->current;
+    struct offload *outer = task->serving;
     int state;
+
+    task->serving = offload;
+    offload->called_back |= !offload->reminds;
+
     VALUE result = offload->reminds ? rb_protect(offload_run_interrupted_callback, (VALUE)offload, &state) : rb_protect(offload_run_callback, (VALUE)job, &state);
 
+    task->serving = outer;
+    offload->abandoned = state;
+    if (state) offload->unblock = NULL; /* there will be no call left to stop */
     rb_pool_answer(job, state ? NULL : (void *)result);
     if (state) rb_jump_tag(state);
     offload->errinfo = VM_ERRINFO(GET_EC());
@@ -67,8 +93,9 @@ offload_request_stop(struct offload *offload)
     if (offload->unblock == RUBY_UBF_IO) {
         rb_pool_interrupt(&offload->job);
     }
-    else if (offload->unblock) {
-        offload->unblock(offload->unblock_data);
+    else {
+        rb_pool_stop(&offload->job);
+        if (offload->unblock) offload->unblock(offload->unblock_data);
         offload->unblock = NULL;
     }
 }
@@ -146,7 +173,7 @@ offload_finish(struct offload *offload)
         offload->taken = false;
         offload->error = VM_ERRINFO(ec);
         VM_ERRINFO(ec) = offload->errinfo;
-        offload->reminds = offload->unblock && offload->unblock != RUBY_UBF_IO && (state == TAG_RAISE || offload->error == RUBY_FATAL_TASK_KILLED);
+        offload->reminds = offload->foreign && (state == TAG_RAISE || offload->error == RUBY_FATAL_TASK_KILLED);
     }
     VM_PINS(ec)--;
 
@@ -176,7 +203,10 @@ offload_submit(struct offload *offload, void *(*function)(void *), void *data)
 {
     offload->job = (struct pool_job){.function = function, .data = data, .inbox = offload->scheduler->inbox};
     offload->cancelling = offload->reminds = offload->taken = offload->done = false;
-    return rb_pool_submit(&offload->job);
+
+    /* A library may hold a lock across its callback that only the same thread can take again. */
+    struct offload *outer = offload->foreign ? offload->scheduler->current->serving : NULL;
+    return outer ? rb_pool_submit_within(&offload->job, &outer->job) : rb_pool_submit(&offload->job);
 }
 
 NORETURN(static void offload_refuse(int error));

@@ -5,6 +5,11 @@
  * is ready, or when the others have had the thread for a slice.
  */
 
+/* After this many checks for interrupts with no Ruby code between, a C function counts as a
+ * loop. If it calls others, the slice had better end between those than inside one. */
+#define CHECKS_OF_A_LOOP 8
+#define CHECKS_OF_AN_INNER_LOOP 64
+
 /* On the worker. `same_run` means that a task has been running since the last tick. */
 static void
 slice_tick(struct tick *tick, bool same_run)
@@ -58,10 +63,42 @@ slice_give_way(struct scheduler *s, struct ticker *ticker)
     errno = error;
 }
 
+/* A C function that calls a method gets a check for interrupts with it, and few are ready
+ * for an exception there. A thread is seldom stopped at one; a slice would be all the time.
+ * So the slice goes on until Ruby code runs again, unless the function is evidently a loop. */
+static bool
+slice_put_off_p(struct ticker *ticker, const void *c_frame)
+{
+    if (!c_frame) return false;
+
+    if (!ticker->c_frame || c_frame > ticker->c_frame) {
+        ticker->c_frame = c_frame;
+        ticker->c_frame_checks = 0;
+    }
+    return ++ticker->c_frame_checks < (c_frame == ticker->c_frame ? CHECKS_OF_A_LOOP : CHECKS_OF_AN_INNER_LOOP);
+}
+
+/* Follows each check for interrupts, and asks for another if the slice is still to end. */
+void
+rb_builtin_scheduler_interrupts_checked(rb_thread_t *th)
+{
+    struct ticker *ticker = vm_scheduler(th)->ticker;
+
+    if (!ticker || !ticker->put_off) return;
+
+    ticker->put_off = false;
+    RUBY_VM_SET_INTERRUPT(VM_RUNNING(th));
+}
+
+/* `invited` means that C code has asked for this check itself. */
 static void
-slice_check(struct scheduler *s, struct ticker *ticker)
+slice_check(struct scheduler *s, struct ticker *ticker, bool invited)
 {
     if (!ticker->slice || !(ticker->run & 1) || rb_hrtime_now() - ticker->since < ticker->slice || !slice_may_end_p(s)) return;
+
+    ticker->put_off = !invited && slice_put_off_p(ticker, vm_c_frame(VM_RUNNING(s->thread)));
+    if (ticker->put_off) return;
+    ticker->c_frame = NULL;
 
     /* The caller goes on to raise what this queues. */
     if (timeouts_expire(s->current) == 0) return;

@@ -222,6 +222,28 @@ rb_builtin_scheduler_unblock(VALUE blocker, VALUE fiber)
     return true;
 }
 
+static bool
+sync_wake_in_extension(struct task *task)
+{
+    const struct task_wait *wait = task->wait;
+    bool asleep = wait && (wait->kind == WAIT_SLEEP || wait->kind == WAIT_CONDITION) && NIL_P(wait->target) && vm_in_extension_p(wait->ec, task->scheduler->self);
+
+    if (asleep) sync_wake_task(task);
+    return asleep;
+}
+
+/* An extension has only the real thread's name for a task that it has put to sleep.
+ * So its wake-up is for all such tasks. Returns whether there was one. */
+static bool
+sync_wake_extensions(struct scheduler *s)
+{
+    struct task *task;
+    bool found = sync_wake_in_extension(&s->main);
+
+    ccan_list_for_each(&s->live, task, live_node) found |= sync_wake_in_extension(task);
+    return found;
+}
+
 /* Core wakes a thread by setting its status, which is not the preempted task's now.
  * `by_name` is Thread#wakeup, which means the main program; but it is also how a
  * shielded IO#close is woken. Returns whether core has nothing more to do. */
@@ -232,7 +254,7 @@ rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)
     const struct task *holder = task_holding_thread(s);
 
     if (by_name && (holder == &s->main || !holder->shields || !vm_fiber_blocking_p(task_running_fiber(holder)))) {
-        sync_wake_task(&s->main);
+        if (!vm_in_extension_p(GET_EC(), s->self) || !sync_wake_extensions(s)) sync_wake_task(&s->main);
         return s->current != &s->main;
     }
     if (holder == s->preempted.task) s->preempted.woken = true;

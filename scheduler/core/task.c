@@ -67,6 +67,15 @@ task_containing(const rb_execution_context_t *ec)
     return ec ? vm_task(ec) : NULL;
 }
 
+/* If a task other than the current one is running `ec`, its list of held mutexes. */
+static struct rb_mutex_struct **
+task_mutexes_elsewhere(const rb_execution_context_t *ec)
+{
+    struct task *task = task_containing(ec);
+
+    return task && task != task->scheduler->current && task->life != TASK_DONE ? &task->locals.mutexes : NULL;
+}
+
 rb_execution_context_t *
 rb_builtin_scheduler_task_base(rb_thread_t *th)
 {
@@ -187,6 +196,8 @@ task_switch(struct scheduler *s, struct task *to)
     rb_execution_context_t *ec = VM_RUNNING(th);
 
     VM_ASSERT(th == GET_THREAD() && to != from && to->life != TASK_DONE);
+    cpu_clock_switch(s); /* core/cpu_clock.c */
+    library_state_switch(from, to); /* core/library_state.c */
     vm_locals_exchange(th, &from->locals, &to->locals, to->ec);
     s->current = to;
     s->stats.switches++;
@@ -295,7 +306,6 @@ task_mark_from_fiber(const rb_execution_context_t *ec)
     const struct task *task = vm_task(ec);
 
     rb_gc_mark(task->scheduler->self);
-    if (task->locals.mutexes) rb_thread_task_mark_owners(task->locals.mutexes);
     task_mark(task);
     if (task->scheduler->callbacks.mark_task) task->scheduler->callbacks.mark_task(task);
 }
@@ -309,8 +319,6 @@ tasks_mark(const struct scheduler *s)
     rb_gc_mark(vm_thread_object(s->thread));
     rb_gc_mark_movable(task_fiber(&s->main));
     task_mark(&s->main);
-    if (s->current != &s->main) rb_thread_task_mark_owners(*vm_mutexes(s->thread));
-    rb_thread_task_mark_owners(s->suspended_mutexes);
     if (s->finished) rb_gc_mark_movable(task_fiber(s->finished));
     ccan_list_for_each(&s->live, task, live_node) rb_gc_mark_movable(task_fiber(task));
 }

@@ -5,8 +5,6 @@
  * that never waits again is found. The worker rests while there is nothing to watch.
  */
 
-#include <pthread.h>
-
 #define TICKS_PER_PERIOD 4
 #define SHORTEST_TICK (50 * RB_HRTIME_PER_USEC)
 
@@ -27,6 +25,9 @@ struct ticker {
     struct ccan_list_head spent; /* of struct waiter: those that have used up a slice */
     rb_hrtime_t spent_due;       /* when the first of them goes on, whoever else is ready */
     const struct task *resumed;  /* the last of them to go on; only compared */
+    const void *c_frame;         /* the outermost one in which the slice's end has been put off */
+    int c_frame_checks;
+    bool put_off;                /* in the check that is under way */
 
     /* Shared with the worker. */
     rb_atomic_t run; /* odd while a task runs */
@@ -41,6 +42,7 @@ struct tick {
     rb_atomic_t run;
     rb_hrtime_t first_seen;
     bool alarmed;
+    bool unblocks; /* the thread is to be woken after this tick */
     int idle_count;
 
     /* core/slice.c */
@@ -73,8 +75,8 @@ ticker_tick(void *argument)
         tick->alarmed = false;
     }
     else if (run & 1 && ticker->alarm && !tick->alarmed && rb_hrtime_now() - tick->first_seen > ticker->alarm) {
-        tick->alarmed = true;
-        rb_threadptr_interrupt(ticker->thread); /* it may be asleep in a blocking fiber */
+        tick->alarmed = tick->unblocks = true;
+        RUBY_VM_SET_INTERRUPT(VM_RUNNING(ticker->thread));
     }
 }
 
@@ -112,7 +114,9 @@ ticker_work(void *argument)
     struct timespec pause;
 
     while (!RUBY_ATOMIC_LOAD(ticker->quitting)) {
-        rb_fiber_task_while_alive(ticker_tick, &tick);
+        rb_fiber_task_peek(ticker_tick, &tick);
+        if (tick.unblocks) rb_thread_task_unblock(ticker->thread); /* it may be asleep in a blocking fiber */
+        tick.unblocks = false;
         if (tick.idle_count < 2) nanosleep(rb_hrtime2timespec(&pause, &interval), NULL);
         else ticker_rest(ticker);
     }
@@ -141,6 +145,7 @@ ticker_observe(struct scheduler *s, enum observation observation)
         if (s->current == &s->main && !ticker->slice) break;
         ticker->since = rb_hrtime_now();
         ticker->alarmed = false;
+        ticker->c_frame = NULL; /* core/slice.c */
         RUBY_ATOMIC_ADD(ticker->run, 1 + (ticker->run & 1));
         /* fall through */
       case OBSERVE_AWAKE:
@@ -152,8 +157,9 @@ ticker_observe(struct scheduler *s, enum observation observation)
         if (ticker->run & 1) RUBY_ATOMIC_INC(ticker->run);
         break;
       case OBSERVE_INTERRUPT:
+      case OBSERVE_BLOCKING_INTERRUPT:
         ticker_check(s, ticker);
-        slice_check(s, ticker); /* core/slice.c */
+        slice_check(s, ticker, observation == OBSERVE_BLOCKING_INTERRUPT); /* core/slice.c */
         break;
       case OBSERVE_ROUND:
         slice_promote(s, ticker); /* core/slice.c */

@@ -219,6 +219,12 @@ wait_hand_off(struct scheduler *s, struct task *next)
 {
     struct task_wait wait = wait_new(s, WAIT_TURN, Qnil, NO_DEADLINE);
 
+    /* The main task has interrupted a blocking section, and no third task may run before that ends. */
+    if (UNLIKELY(s->preempted.task) && s->preempted.blocks_thread && s->preempted.task != s->current && next && next != s->preempted.task) {
+        task_enqueue(s, next);
+        return;
+    }
+
     wait.state = WAIT_WOKEN;
     task_enqueue_first(s, s->current);
     if (next) task_enqueue_first(s, next);

@@ -107,7 +107,7 @@ static void
 job_begin(struct pool_job *job, struct pool_worker *worker)
 {
     job->state = JOB_RUNNING;
-    job->started = job->stopped = job->listed = false;
+    job->started = job->stopped = job->interrupted = job->listed = false;
     job->generation = pool.generation;
     job->worker = worker;
     job->result = (void *)-1;
@@ -147,12 +147,20 @@ job_refresh(struct pool_job *job)
 }
 
 static void
+worker_assign(struct pool_worker *worker, struct pool_job *job)
+{
+    job_begin(job, worker);
+    worker->job = job;
+    pthread_cond_signal(&worker->signal);
+}
+
+static void
 worker_run(struct pool_worker *worker)
 {
     struct pool_job *job = worker->job;
     bool detached = job->detached;
 
-    if (!job->stopped) {
+    if (!job->interrupted) {
         job->started = true;
         pthread_mutex_unlock(&pool.lock);
 
@@ -254,14 +262,24 @@ rb_pool_submit(struct pool_job *job)
     pthread_mutex_lock(&pool.lock);
     struct pool_worker *worker = ccan_list_pop(&pool.idle, struct pool_worker, node);
 
-    job_begin(job, worker);
-    if (worker) {
-        worker->job = job;
-        pthread_cond_signal(&worker->signal);
-    }
+    if (worker) worker_assign(worker, job);
+    else job_begin(job, NULL);
     pthread_mutex_unlock(&pool.lock);
 
     return worker ? 0 : pool_start_worker(job);
+}
+
+int
+rb_pool_submit_within(struct pool_job *job, struct pool_job *outer)
+{
+    pthread_mutex_lock(&pool.lock);
+    job_refresh(outer);
+
+    struct pool_worker *worker = outer->state == JOB_CALLING && outer->worker->job == outer ? outer->worker : NULL;
+    if (worker) worker_assign(worker, job);
+    pthread_mutex_unlock(&pool.lock);
+
+    return worker ? 0 : rb_pool_submit(job);
 }
 
 void
@@ -281,11 +299,19 @@ rb_pool_fulfil(struct pool_job *job)
 }
 
 void
+rb_pool_stop(struct pool_job *job)
+{
+    pthread_mutex_lock(&pool.lock);
+    job->stopped = true;
+    pthread_mutex_unlock(&pool.lock);
+}
+
+void
 rb_pool_interrupt(struct pool_job *job)
 {
     pthread_mutex_lock(&pool.lock);
     job_refresh(job);
-    job->stopped = true;
+    job->stopped = job->interrupted = true;
     if (job->state == JOB_RUNNING && job->started) pthread_kill(job->worker->thread, pool.signal);
     pthread_mutex_unlock(&pool.lock);
 }
@@ -307,6 +333,23 @@ rb_pool_state(struct pool_job *job, uint64_t patience)
     return state;
 }
 
+struct pool_job *
+rb_pool_current_job(void)
+{
+    const struct pool_worker *worker = pthread_getspecific(pool.worker_key);
+
+    return worker ? worker->job : NULL;
+}
+
+bool
+rb_pool_stopped_p(const struct pool_job *job)
+{
+    pthread_mutex_lock(&pool.lock);
+    bool stopped = job->stopped;
+    pthread_mutex_unlock(&pool.lock);
+    return stopped;
+}
+
 bool
 rb_pool_call_back(void *(*function)(void *), void *data, void **result)
 {
@@ -321,7 +364,11 @@ rb_pool_call_back(void *(*function)(void *), void *data, void **result)
     job->callback = function;
     job->callback_value = data;
     job_report(job, JOB_CALLING);
-    while (job->state == JOB_CALLING) pthread_cond_wait(&worker->signal, &pool.lock);
+    while (job->state == JOB_CALLING) {
+        if (worker->job == job) pthread_cond_wait(&worker->signal, &pool.lock);
+        if (worker->job != job) worker_run(worker);
+        worker->job = job;
+    }
     *result = job->callback_value;
     pthread_mutex_unlock(&pool.lock);
     return true;

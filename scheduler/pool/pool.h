@@ -36,7 +36,7 @@ struct pool_job { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped b
     struct pool_inbox *inbox; /* or NULL */
     bool detached;            /* `function` frees the job, and nobody waits for it */
 
-    /* To be read when it is DONE. One that was stopped before it started fails with EINTR. */
+    /* To be read when it is DONE. One that was interrupted before it started fails with EINTR. */
     bool started;
     int error;
     void *result;
@@ -50,7 +50,7 @@ struct pool_job { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped b
     unsigned int generation;
     struct pool_worker *worker;
     struct ccan_list_node node;
-    bool stopped, listed;
+    bool stopped, interrupted, listed;
 };
 
 /* Returns 0 or an errno. Workers are interrupted with `signal`, whose handler must do nothing. */
@@ -62,15 +62,25 @@ void rb_pool_after_fork(void);
 /* Returns 0, or an errno if no thread could be started. */
 int rb_pool_submit(struct pool_job *job);
 
+/* The same, but if `outer` is CALLING, its worker runs the job meanwhile. */
+int rb_pool_submit_within(struct pool_job *job, struct pool_job *outer);
+
 /* For a job that has no worker of its own: it is RUNNING from the first call to the second. */
 void rb_pool_expect(struct pool_job *job);
 void rb_pool_fulfil(struct pool_job *job);
 
-/* Makes the job's system call fail. That misses one that has yet to begin, so repeat it. */
+/* Only leaves a note, which the job may look at. */
+void rb_pool_stop(struct pool_job *job);
+bool rb_pool_stopped_p(const struct pool_job *job);
+
+/* Also makes the job's system call fail. That misses one that has yet to begin, so repeat it. */
 void rb_pool_interrupt(struct pool_job *job);
 
 /* Waits up to `patience` nanoseconds for the job to stop RUNNING, and takes it from its inbox. */
 enum job_state rb_pool_state(struct pool_job *job, uint64_t patience);
+
+/* NULL unless the caller is a worker. */
+struct pool_job *rb_pool_current_job(void);
 
 /* On a worker, has the job's owner make this call. False on any other thread. */
 bool rb_pool_call_back(void *(*function)(void *), void *data, void **result);

@@ -129,6 +129,13 @@ rb_fiber_task_yielding_p(const rb_fiber_t *fiber)
     return fiber->yielding;
 }
 
+/* It would go on in a critical section that is no longer its own, so it may never be resumed. */
+void
+rb_fiber_task_lose_locks(rb_fiber_t *fiber)
+{
+    if (FIBER_SUSPENDED_P(fiber)) fiber->lost_locks = 1;
+}
+
 /* api/identity.c */
 VALUE
 rb_fiber_task_proc(const rb_execution_context_t *ec)
@@ -219,30 +226,33 @@ rb_fiber_task_trim_stacks(size_t count)
 }
 
 /* core/ticker.c */
-struct alive_call {
-    void (*function)(void *);
-    void *argument;
-};
+static rb_atomic_t task_peek_count;
 
 /* core/ticker.c */
-static void *
-task_call_while_alive(void *argument)
+/* Lets a thread without the GVL touch another's running fiber: none is freed during
+ * the call. The GC waits for it, so `function` must not wait for anything. */
+void
+rb_fiber_task_peek(void (*function)(void *), void *argument)
 {
-    const struct alive_call *call = argument;
-
-    rb_native_mutex_lock(&jit_cont_lock);
-    call->function(call->argument);
-    rb_native_mutex_unlock(&jit_cont_lock);
-    return NULL;
+    RUBY_ATOMIC_INC(task_peek_count);
+    function(argument);
+    RUBY_ATOMIC_DEC(task_peek_count);
 }
 
 /* core/ticker.c */
-/* Lets a thread without the GVL touch another's running fiber: none can be freed
- * during the call, since that takes this lock. Nor may a child inherit it locked. */
+/* Comes before a fiber is freed. Later peeks cannot find it, since it is not running. */
 void
-rb_fiber_task_while_alive(void (*function)(void *), void *argument)
+rb_builtin_scheduler_await_peeks(void)
 {
-    rb_thread_prevent_fork(task_call_while_alive, &(struct alive_call){function, argument});
+    while (RUBY_ATOMIC_FETCH_ADD(task_peek_count, 0)) sched_yield();
+}
+
+/* core/ticker.c */
+/* In a forked child. */
+void
+rb_fiber_task_forget_peeks(void)
+{
+    task_peek_count = 0;
 }
 
 /* In a forked child: this fiber, and those that resumed it, will never run. */

@@ -1,7 +1,7 @@
 /* Sharing the GVL by a scheduler's time slices. */
 
 /* If `th` and another thread compete for the GVL, returns its holder, or else NULL.
- * If the holder is `overdue`, asks it to give the GVL up. Needs no GVL. */
+ * If the holder is `overdue`, asks it to give the GVL up. Needs no GVL, and never waits. */
 const void *
 rb_thread_task_contend(rb_thread_t *th, const void *overdue)
 {
@@ -9,7 +9,8 @@ rb_thread_task_contend(rb_thread_t *th, const void *overdue)
     const rb_thread_t *waiting;
     rb_thread_t *holder = NULL;
 
-    rb_native_mutex_lock(&sched->lock_);
+    if (rb_native_mutex_trylock(&sched->lock_)) return NULL;
+
     ccan_list_for_each(&sched->readyq, waiting, sched.node.readyq) {
         if (waiting == th || sched->running == th) holder = sched->running;
     }

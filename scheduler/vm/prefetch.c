@@ -16,6 +16,7 @@ rb_fiber_task_prefetch(const rb_execution_context_t *next, const rb_execution_co
     prefetch(next->vm_stack, 2 * (size_t)CACHE_LINE);
 
     PREFETCH_MEMBERS(&fiber->cont, machine, saved_ec.thread_ptr);
-    PREFETCH_MEMBERS(later, scheduler_task, machine.stack_end);
+    PREFETCH_MEMBERS(later, machine.stack_start, machine.stack_end);
+    PREFETCH_MEMBERS(later, scheduler_task, scheduler_pins);
     PREFETCH_MEMBERS(fiber, resuming_fiber, context);
 }

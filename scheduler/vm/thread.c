@@ -65,13 +65,6 @@ rb_thread_task_move_mutexes(rb_mutex_t **to, rb_mutex_t **from)
     while (*from) task_mutex_push(to, *from);
 }
 
-/* A Mutex does not keep its owner alive, but the end of a task looks at it. */
-void
-rb_thread_task_mark_owners(const rb_mutex_t *mutexes)
-{
-    for (; mutexes; mutexes = mutexes->next_mutex) rb_gc_mark_movable(rb_fiberptr_self(mutexes->fiber));
-}
-
 void
 rb_thread_task_abandon_mutexes(rb_mutex_t **mutexes)
 {
@@ -81,15 +74,41 @@ rb_thread_task_abandon_mutexes(rb_mutex_t **mutexes)
 #endif
 }
 
-/* Unlocks what a task that has ended still holds. A fiber that it left in
- * Fiber.yield keeps its mutexes, since another task may resume it. */
-void
-rb_thread_task_release_mutexes(rb_thread_t *th, rb_mutex_t **suspended)
+static bool
+task_mutexes_all_own_p(const rb_thread_t *th)
 {
-    for (rb_mutex_t *mutex; (mutex = th->keeping_mutexes) != NULL;) {
-        if (rb_fiber_task_yielding_p(mutex->fiber)) task_mutex_push(suspended, mutex);
-        else rb_mutex_unlock_th(mutex, th, mutex->fiber);
+    for (const rb_mutex_t *mutex = th->keeping_mutexes; mutex; mutex = mutex->next_mutex) {
+        if (mutex->fiber != th->ec->fiber_ptr) return false;
     }
+    return true;
+}
+
+/* Unlocks what the task that is ending still holds, also through fibers that it has resumed.
+ * If another task is running one of those now, `keeper_of` returns that task's list. */
+void
+rb_thread_task_release_mutexes(rb_thread_t *th, rb_mutex_t **(*keeper_of)(const rb_execution_context_t *))
+{
+    /* Finish sweeping: a Mutex that is garbage may point to a fiber that is freed already. */
+    if (!task_mutexes_all_own_p(th) && !RTEST(rb_gc_disable())) rb_gc_enable();
+
+    for (rb_mutex_t *mutex = th->keeping_mutexes, *next; mutex; mutex = next) {
+        rb_mutex_t **keeper = keeper_of(rb_fiberptr_get_ec(mutex->fiber));
+
+        next = mutex->next_mutex;
+        if (keeper) task_mutex_push(keeper, mutex);
+        else rb_fiber_task_lose_locks(mutex->fiber);
+    }
+    while (th->keeping_mutexes) rb_mutex_unlock_th(th->keeping_mutexes, th, th->keeping_mutexes->fiber);
+}
+
+/* Interrupts `th` if it is in a blocking call or asleep. Needs no GVL: unlike
+ * rb_threadptr_interrupt, it touches the running fiber only while that cannot change. */
+void
+rb_thread_task_unblock(rb_thread_t *th)
+{
+    rb_native_mutex_lock(&th->interrupt_lock);
+    if (th->unblock.func) threadptr_interrupt_locked(th, false);
+    rb_native_mutex_unlock(&th->interrupt_lock);
 }
 
 /* Whether a fiber of the current task holds `mutex`. */

@@ -31,7 +31,8 @@ void rb_fiber_task_abandon(rb_execution_context_t *ec);
 VALUE rb_fiber_task_blocking(VALUE (*function)(VALUE), VALUE argument); /* api/stall.c */
 
 /* core/ticker.c */
-void rb_fiber_task_while_alive(void (*function)(void *), void *argument);
+void rb_fiber_task_peek(void (*function)(void *), void *argument);
+void rb_fiber_task_forget_peeks(void);
 
 /* core/prefetch.c */
 void rb_fiber_task_prefetch(const rb_execution_context_t *next, const rb_execution_context_t *later);
@@ -42,14 +43,15 @@ VALUE rb_fiber_task_proc(const rb_execution_context_t *ec);
 void rb_thread_task_sleep(rb_thread_t *th, const uint64_t *timeout, bool deadlockable);
 VALUE rb_thread_task_without_gvl(rb_blocking_function_t *function, void *argument, rb_unblock_function_t *unblock, void *unblock_data, bool skippable);
 void rb_thread_task_move_mutexes(struct rb_mutex_struct **to, struct rb_mutex_struct **from);
-void rb_thread_task_mark_owners(const struct rb_mutex_struct *mutexes);
 void rb_thread_task_abandon_mutexes(struct rb_mutex_struct **mutexes);
-void rb_thread_task_release_mutexes(rb_thread_t *th, struct rb_mutex_struct **suspended);
+void rb_thread_task_release_mutexes(rb_thread_t *th, struct rb_mutex_struct **(*keeper_of)(const rb_execution_context_t *));
+void rb_thread_task_unblock(rb_thread_t *th);
 bool rb_thread_task_holds_p(const rb_thread_t *th, VALUE mutex);
 bool rb_thread_task_ahead_p(const rb_thread_t *th, VALUE mutex);
 bool rb_thread_task_others_stuck_p(const rb_thread_t *th);
 void rb_thread_task_kill_others(rb_thread_t *th);
 bool rb_fiber_task_yielding_p(const rb_fiber_t *fiber);
+void rb_fiber_task_lose_locks(rb_fiber_t *fiber);
 
 /* core/spin.c */
 bool rb_thread_task_gvl_wanted_p(rb_thread_t *th);
@@ -288,14 +290,25 @@ vm_mutexes(rb_thread_t *th)
     return &th->keeping_mutexes;
 }
 
-/* api/identity.c */
-/* Profilers ask for the current thread from hooks where no object can be made. */
+/* Whether the innermost frame is a C extension's, rather than Ruby code or one of Ruby's own
+ * methods. Frames of the methods of `ignored` do not count. */
 static inline bool
-vm_may_allocate_p(const rb_thread_t *th)
+vm_in_extension_p(const rb_execution_context_t *ec, VALUE ignored)
 {
-    const struct rb_trace_arg_struct *trace = th->ec->trace_arg;
+    const rb_control_frame_t *frame = ec->cfp;
 
-    return !th->blocking_region_buffer && !rb_during_gc() && !(trace && trace->event & RUBY_INTERNAL_EVENT_MASK);
+    while (frame->self == ignored && frame + 1 != RUBY_VM_END_CONTROL_FRAME(ec)) frame = RUBY_VM_PREVIOUS_CONTROL_FRAME(frame);
+
+    const rb_callable_method_entry_t *method = rb_vm_frame_method_entry(frame);
+    return VM_FRAME_CFRAME_P(frame) && !(method && METHOD_ENTRY_BASIC(method));
+}
+
+/* core/slice.c */
+/* The innermost frame if it runs C code, or else NULL. An outer frame has a higher address. */
+static inline const void *
+vm_c_frame(const rb_execution_context_t *ec)
+{
+    return VM_FRAME_CFRAME_P(ec->cfp) ? ec->cfp : NULL;
 }
 
 /* api/identity.c */

@@ -118,6 +118,12 @@ bug_thread_local(VALUE self, VALUE thread, VALUE key)
 }
 
 static VALUE
+bug_set_thread_local(VALUE self, VALUE thread, VALUE key, VALUE value)
+{
+    return rb_thread_local_aset(thread, rb_to_id(key), value);
+}
+
+static VALUE
 bug_wake_thread(VALUE self, VALUE thread)
 {
     return rb_thread_wakeup_alive(thread);
@@ -230,6 +236,7 @@ bug_fake_thread_limit(VALUE self)
 #endif
 
 void Init_builtin_scheduler_nogvl(VALUE module); /* blocking/nogvl.c */
+void Init_builtin_scheduler_keys(VALUE module); /* core/library_state.c */
 
 void
 Init_builtin_scheduler(void)
@@ -244,6 +251,7 @@ Init_builtin_scheduler(void)
     rb_define_module_function(module, "store", bug_store, 1);
     rb_define_module_function(module, "current_thread", bug_current_thread, 0);
     rb_define_module_function(module, "thread_local", bug_thread_local, 2);
+    rb_define_module_function(module, "set_thread_local", bug_set_thread_local, 3);
     rb_define_module_function(module, "wake_thread", bug_wake_thread, 1);
     rb_define_module_function(module, "kill_thread", bug_kill_thread, 1);
     rb_define_module_function(module, "profile", bug_profile, 1);
@@ -253,4 +261,5 @@ Init_builtin_scheduler(void)
     rb_define_module_function(module, "fake_early_eof", bug_fake_early_eof, 0);
     rb_define_module_function(module, "fake_thread_limit", bug_fake_thread_limit, 0);
     Init_builtin_scheduler_nogvl(module); /* blocking/nogvl.c */
+    Init_builtin_scheduler_keys(module); /* core/library_state.c */
 }

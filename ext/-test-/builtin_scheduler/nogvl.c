@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 
 struct offload_call {
     int fd;
@@ -56,12 +57,12 @@ unmarked_poll(void *argument)
 
 /* Sleeps in a function that is not marked as safe for a worker. Returns whether one ran it. */
 static VALUE
-bug_unmarked(VALUE self, VALUE milliseconds)
+bug_unmarked(VALUE self, VALUE milliseconds, VALUE interruptible)
 {
     struct unmarked_call call = {.milliseconds = NUM2INT(milliseconds)};
 
     errno = 0;
-    if (rb_thread_call_without_gvl(unmarked_poll, &call, RUBY_UBF_IO, NULL) != &call || errno != EDOM) rb_raise(rb_eRuntimeError, "lost the result or errno");
+    if (rb_thread_call_without_gvl(unmarked_poll, &call, RTEST(interruptible) ? RUBY_UBF_IO : NULL, NULL) != &call || errno != EDOM) rb_raise(rb_eRuntimeError, "lost the result or errno");
     return pthread_equal(call.thread, pthread_self()) ? Qfalse : Qtrue;
 }
 
@@ -111,11 +112,11 @@ careful_interrupt(void *argument)
 
 /* Works until an exception comes, and cleans up before raising it, as OpenSSL's key generation does. */
 static VALUE
-bug_careful(VALUE self, VALUE log)
+bug_careful(VALUE self, VALUE log, VALUE marked)
 {
     struct careful_call call = {0};
 
-    rb_nogvl(careful_work, &call, careful_interrupt, &call, RB_NOGVL_OFFLOAD_SAFE);
+    rb_nogvl(careful_work, &call, careful_interrupt, &call, RTEST(marked) ? RB_NOGVL_OFFLOAD_SAFE : 0);
     rb_ary_push(log, ID2SYM(rb_intern("cleaned")));
     rb_jump_tag(call.state);
     UNREACHABLE_RETURN(Qnil);
@@ -145,12 +146,97 @@ bug_reporting(VALUE self)
     return Qnil;
 }
 
+static void *
+watchful_work(void *thread)
+{
+    while (!rb_thread_interrupted((VALUE)thread)) poll(NULL, 0, 1);
+    return NULL;
+}
+
+/* Works until rb_thread_interrupted tells it to stop. */
+static VALUE
+bug_watchful(VALUE self, VALUE marked)
+{
+    rb_nogvl(watchful_work, (void *)rb_thread_current(), NULL, NULL, RTEST(marked) ? RB_NOGVL_OFFLOAD_SAFE : 0);
+    return Qnil;
+}
+
+static void *
+call_proc(void *proc)
+{
+    return (void *)rb_proc_call_with_block((VALUE)proc, 0, NULL, Qnil);
+}
+
+struct repeating_call {
+    long count;
+    VALUE block;
+};
+
+static void *
+repeating_work(void *argument)
+{
+    const struct repeating_call *call = argument;
+
+    for (long i = 0; i < call->count; i++) {
+        poll(NULL, 0, 1);
+        rb_thread_call_with_gvl(call_proc, (void *)call->block);
+    }
+    return NULL;
+}
+
+/* Calls the block `count` times from callbacks, with a pause before each. */
+static VALUE
+bug_repeating(VALUE self, VALUE count, VALUE marked)
+{
+    struct repeating_call call = {NUM2LONG(count), rb_block_proc()};
+
+    rb_nogvl(repeating_work, &call, NULL, NULL, RTEST(marked) ? RB_NOGVL_OFFLOAD_SAFE : 0);
+    return Qnil;
+}
+
+static void *
+native_thread_work(void *block)
+{
+    if (!NIL_P(*(VALUE *)block)) rb_thread_call_with_gvl(call_proc, (void *)*(VALUE *)block);
+    return (void *)pthread_self();
+}
+
+/* Returns a number for the native thread that has made the call, after calling the block from a callback. */
+static VALUE
+bug_native_thread(VALUE self, VALUE interruptible)
+{
+    VALUE block = rb_block_given_p() ? rb_block_proc() : Qnil;
+
+    return SIZET2NUM((size_t)rb_thread_call_without_gvl(native_thread_work, &block, RTEST(interruptible) ? RUBY_UBF_IO : NULL, NULL));
+}
+
+static void *
+mask_work(void *mask)
+{
+    pthread_sigmask(SIG_BLOCK, NULL, mask);
+    return NULL;
+}
+
+/* Whether a child that a worker starts would have SIGTERM blocked. */
+static VALUE
+bug_blocks_signals(VALUE self)
+{
+    sigset_t mask;
+
+    rb_nogvl(mask_work, &mask, NULL, NULL, RB_NOGVL_OFFLOAD_SAFE);
+    return sigismember(&mask, SIGTERM) ? Qtrue : Qfalse;
+}
+
 void
 Init_builtin_scheduler_nogvl(VALUE module)
 {
     rb_define_module_function(module, "offload", bug_offload, 1);
-    rb_define_module_function(module, "unmarked", bug_unmarked, 1);
+    rb_define_module_function(module, "unmarked", bug_unmarked, 2);
     rb_define_module_function(module, "unmarked_in_core", bug_unmarked_in_core, 0);
-    rb_define_module_function(module, "careful", bug_careful, 1);
+    rb_define_module_function(module, "careful", bug_careful, 2);
     rb_define_module_function(module, "reporting", bug_reporting, 0);
+    rb_define_module_function(module, "watchful", bug_watchful, 1);
+    rb_define_module_function(module, "repeating", bug_repeating, 2);
+    rb_define_module_function(module, "native_thread", bug_native_thread, 1);
+    rb_define_module_function(module, "blocks_signals?", bug_blocks_signals, 0);
 }

@@ -100,12 +100,16 @@ class TestBuiltinSchedulerGC < BuiltinSchedulerTest
     end
   end
 
-  def test_the_fiber_that_holds_a_mutex_is_not_collected
-    assert_program(<<~RUBY, ["[true]", "false"])
-      locks = Array.new(200) { Thread::Mutex.new }
-      Fiber.schedule { locks.each { |lock| Enumerator.new { |out| lock.synchronize { out << 1 } }.next } && GC.start }
-      GC.start
-      p locks.map(&:locked?).uniq, Array.new(200) { Fiber.new { locks.any?(&:owned?) } }.any?(&:resume)
+  def test_abandoned_enumerators_that_hold_a_mutex_are_collected
+    assert_program(<<~RUBY, ["true", "[false]", "true"])
+      abandon = ->(lock) { Enumerator.new { |out| lock.synchronize { out << 1 } }.next }
+      few = -> { GC.start || ObjectSpace.each_object(Fiber).count < 500 }
+      locks = Array.new(1000) { Thread::Mutex.new }
+      Fiber.schedule { 1000.times { abandon.call(Thread::Mutex.new) } && p(few.call) }
+      Fiber.schedule { locks.each(&abandon) && GC.start }
+      20.times { Fiber.schedule { 100.times { abandon.call(Thread::Mutex.new) } && GC.start(immediate_sweep: false) } }
+      scheduler.run
+      p locks.map(&:locked?).uniq, few.call
     RUBY
   end
 end

@@ -38,7 +38,7 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
       seen = Array.new(3) do
         start do
           [Thread.current, sleep(0.001) && Thread.current, Fiber.blocking { Thread.current }, Fiber.new(blocking: true) { Thread.current }.resume,
-           Enumerator.new { |out| out << Fiber.new { Thread.current }.resume }.next, Fiber.new { Thread.current }.transfer, Bug::Scheduler.current_thread]
+           Enumerator.new { |out| out << Fiber.new { Thread.current }.resume }.next, Fiber.new { Thread.current }.transfer]
         end
       end.map(&:value)
       [seen.flatten.map(&:class).uniq, (seen.flatten - [Thread.current]).uniq.size, seen.map { |threads| threads.uniq.size }.uniq]
@@ -537,6 +537,14 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
       end
       scheduler.run
       puts "main"
+    RUBY
+  end
+
+  def test_a_forked_child_has_none_of_the_main_programs_variables
+    assert_program(<<~RUBY, ["[nil, false]"])
+      main = Thread.current
+      main.thread_variable_set(:key, :main)
+      Fiber.schedule { Process.wait(fork { p [Thread.current.thread_variable_get(:key), Thread.current.equal?(main)] }) }
     RUBY
   end
 

@@ -443,4 +443,23 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
       p Thread.current[:other]
     RUBY
   end
+  def test_a_main_program_that_interrupts_a_blocking_section_lets_no_other_fiber_in
+    log = with_scheduler do |scheduler|
+      events = []
+      other = Fiber.schedule { outcome { sleep } && (events << :raised) }
+      Fiber.schedule do
+        sleep 0
+        Fiber.blocking do
+          Thread.new(scheduler.thread) { _1.raise(IOError) }
+          sleep 0.001 until events.include?(:main)
+          events << :left
+        end
+      end
+      outcome { sleep }
+      Fiber.schedule { events << :scheduled }
+      other.raise(IOError)
+      events << :main
+    end
+    assert_equal %i[main left scheduled raised], log
+  end
 end

@@ -24,11 +24,66 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
   def test_a_call_that_catches_its_interrupt_gets_to_clean_up
     assert_like_threads([Timeout::Error, IOError, nil, [:cleaned] * 3]) do
       log = []
-      raised, killed = Array.new(2) { start { Bug::Scheduler.careful(log) } }
+      raised, killed = Array.new(2) { start { Bug::Scheduler.careful(log, true) } }
       raised.cancel(IOError)
       killed.kill
-      [outcome { Timeout.timeout(0.01) { Bug::Scheduler.careful(log) } }, raised.value, killed.value, log]
+      [outcome { Timeout.timeout(0.01) { Bug::Scheduler.careful(log, true) } }, raised.value, killed.value, log]
     end
+  end
+
+  def test_timeout_unblocks_a_call_in_place
+    assert_like_threads([Timeout::Error, Timeout::Error, [:cleaned], Timeout::Error]) do
+      log = []
+      [outcome { Timeout.timeout(0.01) { Bug::Scheduler.unmarked(-1, true) } },
+       outcome { Timeout.timeout(0.01) { Bug::Scheduler.careful(log, false) } }, log,
+       outcome { Timeout.timeout(0.01) { Bug::Scheduler.repeating(1 << 30, false) { nil } } }]
+    end
+  end
+
+  def test_timeout_unblocks_only_its_own_call
+    assert_like_threads([false, Timeout::Error, false]) do
+      first = Timeout.timeout(1000) { Bug::Scheduler.unmarked(0, true) }
+      timed = start { Timeout.timeout(0.02) { Bug::Scheduler.repeating(1, false) { sleep } } }
+      began = now
+      last = Bug::Scheduler.unmarked(100, true) || now - began < 0.1
+      [first, timed.value, last]
+    end
+  end
+
+  def test_an_inner_timeout_unblocks_a_call_after_a_later_one_was_set
+    assert_like_threads(Timeout::Error) do
+      Timeout.timeout(1000) { Bug::Scheduler.unmarked(0, true) || outcome { Timeout.timeout(0.01) { Bug::Scheduler.unmarked(-1, true) } } }
+    end
+  end
+
+  def test_raise_and_kill_from_another_thread_unblock_a_call_in_place
+    assert_like_threads([IOError, nil]) do
+      [->(runner) { runner.raise(IOError) }, :kill.to_proc].map do |stop|
+        start do
+          runner = Fiber.scheduler ? Fiber.current : Thread.current
+          Thread.new { sleep(0.01) && stop.call(runner) }
+          Bug::Scheduler.unmarked(-1, true)
+        end.value
+      end
+    end
+  end
+
+  def test_a_call_sees_its_interrupt_in_place_and_in_a_worker
+    assert_like_threads([Timeout::Error] * 2) { [false, true].map { |marked| outcome { Timeout.timeout(0.01) { Bug::Scheduler.watchful(marked) } } } }
+  end
+
+  def test_a_callbacks_error_or_jump_ends_the_call
+    assert_like_threads([IOError, :broken, %i[raise break plain plain]]) do
+      calls = []
+      raised = outcome { Bug::Scheduler.repeating(5, true) { (calls << :raise) && raise(IOError) } }
+      broken = Bug::Scheduler.repeating(5, true) { break :broken if calls << :break }
+      Bug::Scheduler.repeating(2, true) { calls << :plain }
+      [raised, broken, calls]
+    end
+  end
+
+  def test_a_worker_has_its_callers_signal_mask
+    assert_like_threads(false) { Bug::Scheduler.blocks_signals? }
   end
 
   def test_a_callback_may_put_off_its_jump_until_the_call_returns

@@ -52,10 +52,24 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
 
   def test_cancellation
     offloading do
-      moved?(5)
-      assert_equal(Timeout::Error, outcome { Timeout.timeout(0.01) { moved?(-1) } })
-      assert_equal IOError, Fiber.schedule { outcome { moved?(-1) } }.tap { _1.raise(IOError) }.value
-      assert_nil Fiber.schedule { moved?(-1) }.kill.value
+      assert_equal(Timeout::Error, outcome { Timeout.timeout(0.01) { endless } })
+      assert_equal IOError, Fiber.schedule { outcome { endless } }.tap { _1.raise(IOError) }.value
+      assert_nil Fiber.schedule { endless }.kill.value
+    end
+  end
+
+  def test_a_call_with_an_unblock_function_never_runs_in_place
+    offloading(10) { assert_equal [true], Array.new(100) { Bug::Scheduler.unmarked(0, true) }.uniq }
+  end
+
+  # A library's recursive lock needs that.
+  def test_a_callbacks_calls_run_on_the_native_thread_that_called_back
+    offloading do
+      [true, false].product([true, false]) do |outer, inner|
+        threads = []
+        threads << Bug::Scheduler.native_thread(outer) { threads << Bug::Scheduler.native_thread(inner) { threads << Bug::Scheduler.native_thread(true) } }
+        assert_equal [3, 1], [threads.size, threads.uniq.size], [outer, inner].inspect
+      end
     end
   end
 
@@ -88,7 +102,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
     end
   end
 
-  def test_fiddle_closure_runs_in_the_calling_fiber
+  def test_a_function_that_calls_back_stays
     needs "fiddle"
     offloading do |scheduler|
       qsort = libc("qsort", %i[voidp size_t size_t voidp], :void)
@@ -99,7 +113,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
         left[0] <=> right[0]
       end
       assert_equal ["abc"] * 2, Array.new(2) { (+"cab").tap { qsort.call(_1, 3, 1, compare) } }
-      assert_equal [[Fiber.current], 1], [callers.uniq, scheduler.stats[:offloads]]
+      assert_equal [[Fiber.current], 0], [callers.uniq, scheduler.stats[:offloads]]
       callers.freeze
       assert_raise(FrozenError) { qsort.call(+"cab", 3, 1, compare) }
     ensure
@@ -114,7 +128,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
       assert(keys.all? { _1.verify("SHA256", _1.sign("SHA256", "text"), "text") })
       assert_raise(OpenSSL::PKey::PKeyError) { OpenSSL::PKey.generate_key("EC") }
       assert_equal(:stopped, OpenSSL::PKey.generate_key("RSA", rsa_keygen_bits: 1024) { break :stopped })
-      assert_equal 2, scheduler.stats[:offloads]
+      assert_operator scheduler.stats[:offloads], :>=, 3
     end
   end
 
@@ -123,7 +137,6 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
     needs "openssl"
     offloading(1e-9) do |scheduler|
       generate = proc { OpenSSL::PKey.generate_parameters("DH", dh_paramgen_prime_len: 8192) }
-      OpenSSL::PKey.generate_parameters("DSA", dsa_paramgen_bits: 1024)
       assert_equal(Timeout::Error, outcome { Timeout.timeout(0.01, &generate) })
       assert_nil Fiber.schedule(&generate).kill.value
       assert_equal 2, scheduler.stats[:offloads]
@@ -132,7 +145,8 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
 
   private
 
-  def moved?(milliseconds) = Bug::Scheduler.unmarked(milliseconds)
+  def moved?(milliseconds) = Bug::Scheduler.unmarked(milliseconds, false)
+  def endless = Bug::Scheduler.unmarked(-1, true)
   def libc(name, arguments, result) = Fiddle::Function.new(Fiddle::Handle::DEFAULT[name], arguments, result)
 
   def needs(library)

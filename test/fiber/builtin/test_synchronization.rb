@@ -225,28 +225,27 @@ class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
     RUBY
   end
 
-  def test_a_suspended_enumerator_keeps_its_lock_when_the_task_ends
+  def test_the_end_of_a_task_unlocks_for_its_suspended_enumerator
     [Thread::Mutex, Monitor].each do |kind|
-      assert_in_fibers([1, false, 2, true]) do
+      assert_like_threads([1, true, FiberError]) do
         lock = kind.new
-        free = -> { kind == Monitor ? lock.try_enter : lock.try_lock }
         steps = Enumerator.new { |out| lock.synchronize { out << 1 } && (out << 2) }
-        [start { sleep(0) && steps.next }.value, free.call, start { steps.next }.value, free.call]
+        first = start { sleep(0) && steps.next }.value
+        [first, Timeout.timeout(10) { lock.synchronize { true } }, outcome { steps.next }]
       end
     end
   end
 
-  def test_a_suspended_fiber_keeps_its_lock_without_any_other_reference
-    assert_program(<<~RUBY, %w[200])
-      locks = Array.new(200) { Thread::Mutex.new }
-      Fiber.schedule do
-        locks.each { |lock| Fiber.new { lock.lock && Fiber.yield }.resume }
-        3.times { GC.start }
-        $reused = Array.new(3000) { |index| "\\0" * (400 + index % 600) }
-      end
-      scheduler.run
-      p locks.count(&:locked?)
-    RUBY
+  def test_a_lock_goes_with_its_enumerator_to_the_task_that_is_running_that
+    assert_in_fibers([true, 2, false]) do
+      lock = Thread::Mutex.new
+      first_gate, second_gate = Array.new(2) { Thread::Queue.new }
+      steps = Enumerator.new { |out| out << lock.synchronize { (out << 1) && second_gate.pop } }
+      first = start { steps.next && first_gate.pop }
+      second = start { steps.next }
+      first_gate.close && first.value
+      [lock.locked?, second_gate.push(2) && second.value, lock.locked?]
+    end
   end
 
   def test_a_forked_child_collects_the_locks_that_its_fiber_held

@@ -219,6 +219,35 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
     RUBY
   end
 
+  def test_a_slice_does_not_end_inside_a_c_function_that_calls_a_method
+    sliced(0.0002) do
+      places = Array.new(100) do
+        Timeout.timeout(0.001) { loop { Comparable.instance_method(:clamp).bind_call("b", "a", "c") } }
+      rescue Timeout::Error => error
+        error.cause.backtrace_locations.first.base_label
+      end
+      assert_not_include places, "clamp"
+    end
+  end
+
+  def test_a_slice_ends_in_a_loop_that_is_all_c
+    sliced { assert_equal(Timeout::Error, outcome { Timeout.timeout(0.01) { (1..).each(&:itself) } }) }
+  end
+
+  def test_slices_in_several_ractors
+    assert_process(<<~RUBY, ["[:done]"])
+      ractors = Array.new(4) do
+        Ractor.new do
+          scheduler = Fiber.set_scheduler(:builtin)
+          scheduler.time_slice = 0.0002
+          20_000.times { Fiber.schedule { "x" * 100_000 } }
+          :done
+        end
+      end
+      p ractors.map(&:take).uniq
+    RUBY
+  end
+
   private
 
   def sliced(slice = 0.001)
