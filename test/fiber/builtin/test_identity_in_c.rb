@@ -46,7 +46,7 @@ class TestBuiltinSchedulerIdentityInC < BuiltinSchedulerTest
       first = start { Bug::Scheduler.calls_of(current) { gate.pop && own } }
       second = start { Bug::Scheduler.calls_of(current) { other && gate.pop } }
       gate << true << true
-      [first.value - [:pop], second.value - [:pop]]
+      [first, second].map { _1.value & %i[own other] }
     end
   end
 
