@@ -23,4 +23,19 @@ class TestFiberMutexFork < Test::Unit::TestCase
       mutex.unlock
     RUBY
   end
+
+  def test_child_hands_the_lock_to_a_fiber_of_the_thread_that_forked
+    omit "no fork" unless Process.respond_to?(:fork)
+    assert_in_out_err(["-r#{__dir__}/scheduler"], <<~RUBY, %w[child parent])
+      Fiber.set_scheduler(Scheduler.new)
+      mutex = Thread::Mutex.new
+      name = "parent"
+      Fiber.schedule { mutex.synchronize { sleep 0 } }
+      Fiber.schedule { mutex.synchronize { puts name } }
+      Process.wait(fork do
+        name = "child"
+        Thread.new { exit! if sleep #{EnvUtil.apply_timeout_scale(5)} }
+      end)
+    RUBY
+  end
 end

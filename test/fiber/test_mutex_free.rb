@@ -16,4 +16,36 @@ class TestFiberMutexFree < Test::Unit::TestCase
       puts "collected"
     RUBY
   end
+
+  def test_old_mutex_is_locked_by_a_root_fiber_that_has_no_object_yet
+    assert_in_out_err([], <<~RUBY, %w[consistent], success: true)
+      mutex = Thread::Mutex.new
+      4.times { GC.start }
+      Thread.new do
+        mutex.lock
+        4.times { GC.start }
+        Fiber.current
+        GC.verify_internal_consistency
+      end.join
+      puts "consistent"
+    RUBY
+  end
+
+  def test_owner_outlives_a_fork_in_another_fiber
+    omit "no fork" unless Process.respond_to?(:fork)
+    assert_in_out_err([], <<~RUBY, %w[true], success: true)
+      mutex = Thread::Mutex.new
+      4.times { GC.start }
+      child = proc do
+        3.times do
+          GC.start(full_mark: false)
+          $reuse = Array.new(20_000) { "x" * (400 + _1 % 400) }
+        end
+        GC.start
+        exit!(true)
+      end
+      thread = Thread.new { mutex.synchronize { Fiber.new { Process.wait2(fork(&child)).last }.resume } }
+      p thread.value.success?
+    RUBY
+  end
 end
