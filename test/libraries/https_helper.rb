@@ -6,7 +6,7 @@ require "tempfile"
 require_relative "helper"
 
 # For tests of HTTP clients, against tls_server.rb.
-class HTTPSTest < LibraryTest
+module HTTPSHelper
   private
 
   def start_server(port = 0)
@@ -44,4 +44,8 @@ class HTTPSTest < LibraryTest
       certificate.sign(key, "SHA256")
     end
   end
+end
+
+class HTTPSTest < LibraryTest
+  include HTTPSHelper
 end

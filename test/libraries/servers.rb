@@ -114,3 +114,29 @@ class RedisServer < Server
     client&.close
   end
 end
+
+class MariaDBServer < Server
+  def options = { host: HOST, port: @port, username: "test", password: @password }
+
+  def prepare
+    write("init.sql", "CREATE OR REPLACE USER test@'#{HOST}' IDENTIFIED BY '#{@password}';\n")
+    _, status = Process.wait2(launch("mariadb-install-db", *settings, "--skip-test-db", "--force"))
+    raise "mariadb-install-db failed:\n#{File.read(log)}" unless status.success?
+  end
+
+  private
+
+  def settings = ["--no-defaults", "--datadir=#{@directory}/data", "--skip-name-resolve", "--innodb-log-file-size=4M"]
+  def command = [program, *settings, "--bind-address=#{HOST}", "--port=#{@port}", "--socket=socket", "--init-file=#{@directory}/init.sql"]
+  def kill_signal = :KILL
+
+  def ready?
+    Trilogy.new(options).close
+    true
+  rescue Trilogy::ConnectionError
+    false
+  end
+
+  # Debian keeps it off a user's PATH.
+  def program = Dir["/usr/sbin/mariadbd"].first || "mariadbd"
+end
