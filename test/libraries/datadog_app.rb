@@ -30,7 +30,7 @@ end
 deadline = Process.clock_gettime(Process::CLOCK_MONOTONIC) + 1.2
 %w[first_worker second_worker third_worker].map do |name|
   strand do
-    Datadog::Tracing.trace("request", resource: name) do
+    Datadog::Tracing.trace("request", type: "web", resource: "GET /#{name.delete_suffix("_worker")}") do
       send(name) { work while Process.clock_gettime(Process::CLOCK_MONOTONIC) < deadline }
       Datadog::Tracing.trace("query", resource: name) { sleep 0.001 }
     end

@@ -9,6 +9,7 @@ require_relative "native_helper"
 # The profiler reads the VM's own structures, through copies of stock Ruby's headers.
 class TestDatadog < NativeTest
   WORKERS = %w[first_worker second_worker third_worker].freeze
+  ENDPOINTS = ["GET /first", "GET /second", "GET /third"].freeze
   ENVIRONMENT = {
     "DD_PROFILING_ENABLED" => "true",
     "DD_PROFILING_ALLOCATION_ENABLED" => "true",
@@ -48,8 +49,9 @@ class TestDatadog < NativeTest
   SETTINGS.each do |kind, settings|
     define_method(:"test_a_profile_and_each_strand_s_trace_reach_the_agent_in_#{kind.tr(" ", "_")}") do
       bodies = run_app(*settings&.to_json)
-      assert_equal WORKERS, bodies["/profiling/v1/input"].flat_map { |form| profile(form).scan(Regexp.union(WORKERS)) }.uniq.sort
-      assert_equal(WORKERS.map { |name| [["query", name], ["request", name]] }, traces(bodies["/v0.4/traces"]))
+      profiles = bodies["/profiling/v1/input"].map { |form| profile(form) }.join
+      assert_empty((WORKERS + ENDPOINTS).reject { |name| profiles.include?(name) })
+      assert_equal(WORKERS.zip(ENDPOINTS).map { |worker, endpoint| [["query", worker], ["request", endpoint]] }, traces(bodies["/v0.4/traces"]))
       assert_empty bodies.keys.grep(/telemetry|config/)
     end
   end
@@ -68,7 +70,7 @@ class TestDatadog < NativeTest
     agent.bodies
   end
 
-  # The pprof file in a multipart form. It holds the name of each method that was sampled.
+  # The pprof file in a multipart form. It holds the name of each method and endpoint that was sampled.
   def profile(form)
     packed = form.split("\r\n#{form.lines.first.chomp}").grep(/filename="profile.pprof"/).first.split("\r\n\r\n", 2).last
     Open3.capture2("zstd", "-d", stdin_data: packed, binmode: true).first

@@ -32,6 +32,16 @@ class TestFFI < NativeTest
       assert_equal [[NUMBERS] * 10] * 8, results.map(&:value)
     end
 
+    compare "a callback of #{kind} runs in its caller's strand" do
+      results = strands(2) do |index|
+        Thread.current[:index] = index
+        seen = []
+        3.times { sort(function, 2) { (seen << Thread.current[:index]) && sleep(0.002) } }
+        seen
+      end
+      assert_equal [[0, 0, 0], [1, 1, 1]], results.map(&:value)
+    end
+
     compare "callbacks of #{kind} compute" do
       results = strands(4) { |index| Array.new(5) { at_depth(index) { sort(function) { compute(1000) } } } }
       assert_equal [[NUMBERS] * 5] * 4, results.map(&:value)
