@@ -39,6 +39,10 @@ struct rb_thread_struct;
 /* vm/fiber.c */
 void rb_builtin_scheduler_check_jump(struct rb_fiber_struct *target);
 
+/* vm/stack_fork.c */
+/* Calls `fork` for a child that will only exec, and so needs no other fiber's stack. */
+rb_pid_t rb_builtin_scheduler_fork_to_exec(rb_pid_t (*fork)(void));
+
 /* core/task.c */
 struct rb_execution_context_struct *rb_builtin_scheduler_task_base(struct rb_thread_struct *th);
 
@@ -191,6 +195,12 @@ bool rb_builtin_scheduler_current_p(void);
 #define RB_BUILTIN_SCHEDULER_BYPASS_P(hook) (RB_BUILTIN_SCHEDULER_CURRENT_P() && !rb_builtin_scheduler_overrides_p(rb_intern(#hook)))
 bool rb_builtin_scheduler_overrides_p(ID hook);
 
+/* core/offload.c */
+/* Idle workers count against the limit on processes. This ends them, with or without the GVL.
+ * If a new thread or process was just `refused`, it returns whether to try again. */
+#define RB_BUILTIN_SCHEDULER_MAKE_ROOM(refused) (USE_BUILTIN_SCHEDULER && rb_builtin_scheduler_make_room(refused))
+bool rb_builtin_scheduler_make_room(bool refused);
+
 /* io/socket.c */
 #define RB_BUILTIN_IO_ADDRESSED 0x100 /* with RUBY_IO_WRITABLE: the message names its peer */
 VALUE rb_builtin_scheduler_socket_call(struct rb_io *io, rb_blocking_function_t *function, void *argument,
@@ -206,9 +216,11 @@ int rb_builtin_scheduler_getaddrinfo(const char *node, const char *service, cons
 int rb_builtin_scheduler_getnameinfo(const struct sockaddr *address, size_t address_size,
                                      char *host, size_t host_size, char *service, size_t service_size, int flags);
 struct hostent *rb_builtin_scheduler_gethost(const char *key, size_t size, int family, VALUE *keeper);
-/* Returns 0 or an errno at once. A worker stores the answer and calls `done`. */
+/* Returns 0 or an errno at once. A worker stores the answer and calls `done`. A caller
+ * that no longer waits for that leaves. `*ticket` starts as NULL, and must last until both. */
 int rb_builtin_scheduler_start_lookup(const char *node, const char *service, const struct addrinfo *hints,
-                                      struct addrinfo **result, int *status, void *(*done)(void *), void *data);
+                                      struct addrinfo **result, int *status, void *(*done)(void *), void *data, void **ticket);
+void rb_builtin_scheduler_leave_lookup(void **ticket);
 
 RUBY_SYMBOL_EXPORT_END
 

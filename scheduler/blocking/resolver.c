@@ -3,10 +3,11 @@
 static void
 resolver_ask_addresses(struct lookup *lookup)
 {
-    const struct question *question = &lookup->question;
+    const struct inquiry *inquiry = lookup->inquiry;
+    const struct question *question = &inquiry->question;
     struct addrinfo hints = {.ai_family = question->family, .ai_socktype = question->socket_type, .ai_protocol = question->protocol, .ai_flags = question->flags};
 
-    lookup->status = getaddrinfo(lookup->key, lookup->service, &hints, &lookup->addresses);
+    lookup->status = getaddrinfo(inquiry->key, inquiry->service, &hints, &lookup->addresses);
 #ifdef __linux__
     /* nss-mdns reports an unknown name in this way ([ruby-list:49420]). */
     if (lookup->status == EAI_SYSTEM && errno == ENOENT) lookup->status = EAI_NONAME;
@@ -103,10 +104,11 @@ rb_builtin_scheduler_getaddrinfo(const char *node, const char *service, const st
 static void
 resolver_ask_name(struct lookup *lookup)
 {
-    const struct question *question = &lookup->question;
+    const struct inquiry *inquiry = lookup->inquiry;
+    const struct question *question = &inquiry->question;
     size_t service_size = question->service_room, host_size = question->answer_size - service_size;
 
-    lookup->status = getnameinfo((const struct sockaddr *)lookup->key, (socklen_t)question->key_size, lookup->answer, (socklen_t)host_size,
+    lookup->status = getnameinfo((const struct sockaddr *)inquiry->key, (socklen_t)question->key_size, lookup->answer, (socklen_t)host_size,
                                  service_size ? lookup->answer + host_size : NULL, (socklen_t)service_size, question->flags);
 }
 
@@ -140,13 +142,14 @@ rb_builtin_scheduler_getnameinfo(const struct sockaddr *address, size_t address_
 static void
 resolver_ask_host(struct lookup *lookup)
 {
-    const struct question *question = &lookup->question;
+    const struct inquiry *inquiry = lookup->inquiry;
+    const struct question *question = &inquiry->question;
 
     if (question->family == AF_UNSPEC) {
-        gethostbyname_r(lookup->key, &lookup->host, lookup->answer, question->answer_size, &lookup->found_host, &lookup->status);
+        gethostbyname_r(inquiry->key, &lookup->host, lookup->answer, question->answer_size, &lookup->found_host, &lookup->status);
     }
     else {
-        gethostbyaddr_r(lookup->key, (socklen_t)question->key_size, question->family,
+        gethostbyaddr_r(inquiry->key, (socklen_t)question->key_size, question->family,
                         &lookup->host, lookup->answer, question->answer_size, &lookup->found_host, &lookup->status);
     }
 }
@@ -185,7 +188,7 @@ rb_builtin_scheduler_gethost(const char *key, size_t size, int family, VALUE *ke
 #endif
 
 /* Happy Eyeballs, which does its own waiting. */
-struct errand {
+struct async_asker {
     struct asker asker;
     struct addrinfo **result;
     int *status;
@@ -194,38 +197,38 @@ struct errand {
 };
 
 static void
-errand_answered(struct asker *asker)
+async_asker_answered(struct asker *asker)
 {
-    struct errand *errand = (struct errand *)asker;
+    struct async_asker *request = (struct async_asker *)asker;
     const struct lookup *lookup = asker->lookup;
     sigset_t mask;
 
-    *errand->status = lookup->status ? lookup->status : addresses_copy(lookup->addresses, errand->result);
+    *request->status = lookup->status ? lookup->status : addresses_copy(lookup->addresses, request->result);
 
     /* `done` takes the thread for its own. */
     pthread_sigmask(SIG_BLOCK, NULL, &mask);
-    errand->done(errand->data);
+    request->done(request->data);
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
 
     lookup_release(asker->lookup);
-    free(errand);
+    free(request);
 }
 
 int
 rb_builtin_scheduler_start_lookup(const char *node, const char *service, const struct addrinfo *hints,
-                                  struct addrinfo **result, int *status, void *(*done)(void *), void *data)
+                                  struct addrinfo **result, int *status, void *(*done)(void *), void *data, void **ticket)
 {
-    struct errand *errand = malloc(sizeof(*errand));
+    struct async_asker *request = malloc(sizeof(*request));
     struct question question;
 
-    if (!errand) return ENOMEM;
+    if (!request) return ENOMEM;
 
-    *errand = (struct errand){{.answered = errand_answered}, result, status, done, data};
+    *request = (struct async_asker){{.answered = async_asker_answered, .ticket = ticket}, result, status, done, data};
     resolver_pose(&question, node, service, hints);
     current_scheduler()->stats.offloads++;
 
-    int error = lookup_ask(&errand->asker, &question, node, service);
-    if (error) free(errand);
+    int error = lookup_ask(&request->asker, &question, node, service);
+    if (error) free(request);
     return error;
 }
 

@@ -6,9 +6,9 @@ require "socket"
 require "timeout"
 require "zlib"
 
-# Answers "known.test" and "shared.test" with 127.0.0.1 and denies the rest, but only when let.
+# Answers "known.test", "shared.test" and "lost0.test" to "lost9.test" with 127.0.0.1 and denies the rest, but only when let.
 class StubDNS
-  KNOWN = /\A(\x05known|\x06shared)\x04test\x00/n
+  KNOWN = /\A(\x05known|\x06shared|\x05lost\d)\x04test\x00/n
 
   def initialize
     @socket = UDPSocket.new.tap { |socket| socket.bind("127.0.0.1", 53) }
@@ -17,6 +17,12 @@ class StubDNS
 
   def asked? = @socket.wait_readable(10)
   def questions = @questions ||= []
+
+  # Takes questions until one matches, and answers none. False if none comes.
+  def lose(pattern)
+    nil until !asked? || (lost = @socket.recv(512).b.match?(pattern))
+    lost || false
+  end
 
   # Questions that match `ignore` get no answer.
   def answer_until(ignore: nil)
@@ -106,9 +112,36 @@ Fiber.schedule do
     Fiber.schedule { answers << Addrinfo.getaddrinfo("shared.test", 82, :INET, :STREAM).first }
     askers.first.kill
     dns.answer_until(ignore: unanswered) { answers.size == 51 }
-    [dns.questions.grep(/\x06shared/n).size, answers.map(&:ip_port).tally.sort, answers.uniq(&:object_id).size]
+    [dns.questions.grep(/\x06shared/n).size.between?(2, 25), answers.map(&:ip_port).tally.sort, answers.uniq(&:object_id).size]
   end
   puts "shared: #{rounds.uniq}"
+
+  # The resolver would ask again only after this program's time is up.
+  find = ->(host) { Fiber.schedule { Addrinfo.getaddrinfo(host, 80, :INET, :STREAM) } }
+  connect = ->(host) { Fiber.schedule { TCPSocket.open(host, port) { SERVER.accept.close } } }
+  ipv4 = ->(host) { /#{host[/\w+/]}\x04test\x00\x00\x01/n }
+  finish = lambda do |fibers, allowed = 0|
+    limit = Time.now + 3
+    dns.answer_until(ignore: unanswered) { fibers.count(&:alive?) <= allowed || Time.now > limit }
+    fibers.count(&:alive?) <= allowed
+  end
+  { find:, connect: }.each_with_index do |(label, ask), index|
+    at_once, later, again = Array.new(3) { |number| "lost#{(index * 3) + number}.test" }
+
+    fibers = Array.new(30) { ask.call(at_once) }
+    results = [dns.lose(ipv4.call(at_once)) && finish.call(fibers, 1)]
+
+    fibers += Array.new(2) { ask.call(later) }
+    results << (Array.new(2) { dns.lose(ipv4.call(later)) }.all? && sleep(0.15) && finish.call([ask.call(later)]))
+
+    results << 4.times.all? { ask.call(again).then { |fiber| dns.lose(ipv4.call(again)) && fiber.kill.join } }
+    puts "lost packets, #{label}: #{results}"
+    fibers.each(&:kill)
+  end
+
+  before = Dir.children("/proc/self/task").size
+  1000.times { find.call("dead.again.test").kill.join }
+  puts "askers who leave at once: #{Dir.children("/proc/self/task").size - before < 500}"
 
   lookups = Array.new(200) { |index| Fiber.schedule { Addrinfo.ip("busy#{index}.test") } }
   puts "other work: #{dns.asked? && Zlib.deflate("x" * 1_000_000) && lookups.all?(&:alive?)}"

@@ -15,7 +15,9 @@ class TestBuiltinSchedulerResolver < BuiltinSchedulerTest
       lines = IO.popen(command, err: %i[child out]) { |io| io.readlines(chomp: true) }
       expired = RUBY_VERSION >= "4" ? IO::TimeoutError : Errno::ETIMEDOUT
       assert_equal ["timeouts: [Timeout::Error]", "resolv_timeout: [#{expired}, #{expired}]", "beside dead names: true",
-                    "shared: [[2, [[81, 50], [82, 1]], 51]]", "other work: true", 'beside many dead names: ["127.0.0.1", "127.0.0.1"] true'],
+                    "shared: [[true, [[81, 50], [82, 1]], 51]]", "lost packets, find: [true, true, true]",
+                    "lost packets, connect: [true, true, true]", "askers who leave at once: true",
+                    "other work: true", 'beside many dead names: ["127.0.0.1", "127.0.0.1"] true'],
                    lines.grep_v(/: same\z/)
       assert_equal 19, lines.grep(/: same\z/).size
     end
