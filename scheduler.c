@@ -96,6 +96,7 @@
 #include "scheduler/api/fiber.c"
 #include "scheduler/api/lifecycle.c"
 #include "scheduler/api/fork.c"
+#include "scheduler/api/timeout_gem.c"
 #include "scheduler/api/hooks.c"
 #include "scheduler/api/wait_hooks.c"
 #include "scheduler/api/buffer_hooks.c"

@@ -102,7 +102,10 @@ scheduler_timeout_after(int argc, VALUE *argv, VALUE self)
     rb_need_block();
 
     rb_hrtime_t deadline = deadline_from_checked_limit(argv[0]);
-    return timeout_run(own_scheduler(self), deadline, argv[0], argc - 1, argv + 1);
+    struct scheduler *s = own_scheduler(self);
+
+    if (argc == 3 && timeout_gem_default_p(s, argv[1])) return timeout_gem_run(s, deadline, argv[0], argv[1], argv[2]); /* api/timeout_gem.c */
+    return timeout_run(s, deadline, argv[0], argc - 1, argv + 1);
 }
 
 static void

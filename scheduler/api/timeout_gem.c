@@ -1,0 +1,51 @@
+/* Versions of the timeout gem up to 0.6.0, which a bundle may pin.
+ *
+ * Given no class, Timeout.timeout raises in a thread what no bare `rescue` stops, and
+ * makes a Timeout::Error of that outside the block. Those versions hand a scheduler
+ * `klass || Error` instead, so only their own frame tells whether a class was given.
+ * If not, this does for them what 0.6.1 does.
+ */
+
+static bool
+timeout_gem_error_p(VALUE klass)
+{
+    static const char expected[] = "Timeout::Error";
+    VALUE name = RB_TYPE_P(klass, T_CLASS) ? rb_mod_name(klass) : Qnil;
+
+    return !NIL_P(name) && RSTRING_LEN(name) == sizeof(expected) - 1 && memcmp(RSTRING_PTR(name), expected, sizeof(expected) - 1) == 0;
+}
+
+/* Whether timeout_after has got `klass` from a Timeout.timeout that was given none. */
+static bool
+timeout_gem_default_p(const struct scheduler *s, VALUE klass)
+{
+    struct vm_call call;
+
+    if (!timeout_gem_error_p(klass) || !vm_find_call(GET_EC(), rb_intern("timeout"), &call)) return false;
+    if (RTEST(call.second) || call.callee != s->front) return false;
+
+    VALUE module = rb_const_get(rb_cObject, rb_intern("Timeout"));
+    return (call.owner == module || call.owner == CLASS_OF(module)) && rb_respond_to(klass, rb_intern("handle_timeout"));
+}
+
+struct timeout_gem_call {
+    struct scheduler *scheduler;
+    rb_hrtime_t deadline;
+    VALUE duration;
+};
+
+static VALUE
+timeout_gem_perform(RB_BLOCK_CALL_FUNC_ARGLIST(exception, argument))
+{
+    const struct timeout_gem_call *call = (struct timeout_gem_call *)argument;
+
+    return timeout_run(call->scheduler, call->deadline, call->duration, 1, &exception);
+}
+
+static VALUE
+timeout_gem_run(struct scheduler *s, rb_hrtime_t deadline, VALUE duration, VALUE klass, VALUE message)
+{
+    struct timeout_gem_call call = {s, deadline, duration};
+
+    return rb_block_call(klass, rb_intern("handle_timeout"), 1, &message, timeout_gem_perform, (VALUE)&call);
+}
