@@ -64,12 +64,34 @@ transfer_on_socket(const struct transfer *transfer)
     return sendmsg(fd, &message, MSG_DONTWAIT);
 }
 
+#if USE_RWF_NOWAIT
+/* gVisor's pipes and terminals take any flags, and wait all the same. Trying RWF_NOWAIT
+ * itself could hang. But a kernel that reads the flags refuses those that it does not know. */
+static bool
+transfer_flags_heeded_p(void)
+{
+    enum {UNTRIED, HEEDED, IGNORED};
+    static rb_atomic_t verdict = UNTRIED;
+    rb_atomic_t known = RUBY_ATOMIC_LOAD(verdict);
+    int ends[2];
+    char byte = 0;
+
+    if (LIKELY(known != UNTRIED) || pipe2(ends, O_CLOEXEC) < 0) return known == HEEDED;
+
+    known = pwritev2(ends[1], &(struct iovec){&byte, 1}, 1, -1, ~0) < 0 ? HEEDED : IGNORED;
+    close(ends[0]);
+    close(ends[1]);
+    RUBY_ATOMIC_SET(verdict, known);
+    return known == HEEDED;
+}
+#endif
+
 /* Fails with EOPNOTSUPP if the file or the kernel cannot do it. */
 static ssize_t
 transfer_fd_without_waiting(int fd, int direction, const struct iovec *iov, int count, const rb_off_t *from)
 {
 #if USE_RWF_NOWAIT
-    if (ruby_backend_linux_calls) {
+    if (ruby_backend_linux_calls && transfer_flags_heeded_p()) {
         ssize_t result = (direction == POLLIN ? preadv2 : pwritev2)(fd, iov, count, from ? *from : -1, RWF_NOWAIT);
 
         /* These may only mean that the call is refused. A real one comes again from

@@ -12,6 +12,7 @@
 # if __has_include(<linux/seccomp.h>)
 #  include <linux/filter.h>
 #  include <linux/seccomp.h>
+#  include <signal.h>
 #  include <stddef.h>
 #  include <sys/prctl.h>
 #  include <sys/syscall.h>
@@ -229,6 +230,37 @@ bug_fake_thread_limit(VALUE self)
 # define bug_fake_thread_limit rb_f_notimplement
 #endif
 
+#if defined(CAN_FAKE_CALLS) && defined(__x86_64__)
+static void
+call_without_flags(int number, siginfo_t *info, void *context)
+{
+    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    bool reads = info->si_syscall == SYS_preadv2, positioned = registers[REG_R10] != -1;
+    long call = positioned ? (reads ? SYS_preadv : SYS_pwritev) : (reads ? SYS_readv : SYS_writev);
+    long result = syscall(call, registers[REG_RDI], registers[REG_RSI], registers[REG_RDX], registers[REG_R10], 0L);
+
+    registers[REG_RAX] = result < 0 ? -errno : result;
+}
+
+/* As gVisor's pipes treat the flags of preadv2 and pwritev2. */
+static VALUE
+bug_fake_ignored_flags(VALUE self)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_preadv2, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_pwritev2, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+
+    sigaction(SIGSYS, &(struct sigaction){.sa_sigaction = call_without_flags, .sa_flags = SA_SIGINFO}, NULL);
+    return filter_calls(steps, sizeof(steps) / sizeof(*steps)) ? Qtrue : Qfalse;
+}
+#else
+# define bug_fake_ignored_flags rb_f_notimplement
+#endif
+
 void Init_builtin_scheduler_nogvl(VALUE module); /* blocking/nogvl.c */
 
 void
@@ -251,6 +283,7 @@ Init_builtin_scheduler(void)
     rb_define_module_function(module, "swap_specific", bug_swap_specific, 2);
     rb_define_module_function(module, "slow_calls", bug_slow_calls, 0);
     rb_define_module_function(module, "fake_early_eof", bug_fake_early_eof, 0);
+    rb_define_module_function(module, "fake_ignored_flags", bug_fake_ignored_flags, 0);
     rb_define_module_function(module, "fake_thread_limit", bug_fake_thread_limit, 0);
     Init_builtin_scheduler_nogvl(module); /* blocking/nogvl.c */
 }
