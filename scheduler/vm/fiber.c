@@ -56,6 +56,7 @@ static const rb_data_type_t fiber_task_data_type = {
 };
 
 #include "scheduler/vm/stack_size.c"
+#include "scheduler/vm/stack_fork.c"
 
 static void
 task_pool_initialize(const rb_vm_t *vm)
@@ -65,6 +66,7 @@ task_pool_initialize(const rb_vm_t *vm)
     task_stack_sizes(vm, &vm_stack, &machine_stack); /* vm/stack_size.c */
     fiber_pool_initialize(&task_fiber_pool, vm_stack + machine_stack, FIBER_POOL_INITIAL_SIZE, vm_stack);
     task_fiber_pool.free_stacks = shared_fiber_pool.free_stacks;
+    task_fork_initialize(); /* vm/stack_fork.c */
 }
 
 static void
