@@ -11,6 +11,12 @@ offload_initialize(void)
     if (error) rb_syserr_fail(error, "pthread_key_create");
 }
 
+bool
+rb_builtin_scheduler_make_room(bool refused)
+{
+    return rb_pool_make_room(refused);
+}
+
 /* A worker has no Ruby thread, so the task that waits for it makes the call. */
 bool
 rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result)

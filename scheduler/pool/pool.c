@@ -16,6 +16,7 @@
 
 #define NANOSECONDS ((uint64_t)1000 * 1000 * 1000)
 #define WORKER_IDLE_TIME (5 * NANOSECONDS)
+#define WORKER_EXIT_TIME (NANOSECONDS / 10)
 #define WORKER_STACK_SIZE ((size_t)1024 * 1024)
 
 /* macOS can only wait by the wall clock. */
@@ -32,6 +33,7 @@ struct pool_worker {
     pthread_t thread;
     pthread_cond_t signal;      /* it has a job, or an answer */
     struct pool_job *job;
+    bool dismissed;             /* rb_pool_make_room joins and frees it */
 };
 
 struct pool_inbox {
@@ -47,6 +49,7 @@ static struct {
     pthread_cond_t progress;    /* a job has stopped RUNNING */
     struct ccan_list_head idle; /* the latest first, so that the surplus times out */
     unsigned int generation;    /* counts forks */
+    struct timespec gone_by;    /* when the kernel will have let go of the dismissed workers */
     pthread_key_t worker_key;
     int signal;
 } pool;
@@ -171,15 +174,15 @@ worker_run(struct pool_worker *worker)
     if (!detached) job_report(job, JOB_DONE);
 }
 
-/* Returns false if no job has come in time. */
+/* Returns false if no job has come in time, or it is dismissed. */
 static bool
 worker_rest(struct pool_worker *worker)
 {
     struct timespec end = time_after(WORKER_IDLE_TIME);
 
     ccan_list_add(&pool.idle, &worker->node);
-    while (!worker->job && pthread_cond_timedwait(&worker->signal, &pool.lock, &end) == 0) continue;
-    if (!worker->job) ccan_list_del(&worker->node);
+    while (!worker->job && !worker->dismissed && pthread_cond_timedwait(&worker->signal, &pool.lock, &end) == 0) continue;
+    if (!worker->job && !worker->dismissed) ccan_list_del(&worker->node);
     return worker->job;
 }
 
@@ -202,7 +205,9 @@ pool_worker_main(void *argument)
         worker_run(worker);
     } while (worker_rest(worker));
     pthread_mutex_unlock(&pool.lock);
+    if (worker->dismissed) return NULL;
 
+    pthread_detach(pthread_self());
     pool_worker_free(worker);
     return NULL;
 }
@@ -223,7 +228,6 @@ pool_start_thread(struct pool_worker *worker)
     int error = pthread_attr_init(&attributes);
     if (error) return error;
 
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, WORKER_STACK_SIZE);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     error = pthread_create(&thread, &attributes, pool_worker_main, worker);
@@ -386,6 +390,41 @@ rb_pool_inbox_collect(struct pool_inbox *inbox, void (*receive)(struct pool_job 
         receive(job);
     }
     pthread_mutex_unlock(&pool.lock);
+}
+
+bool
+rb_pool_make_room(bool refused)
+{
+    struct ccan_list_head dismissed;
+    struct pool_worker *worker;
+
+    if (!pool.generation) return false; /* Ruby is still starting */
+
+    ccan_list_head_init(&dismissed);
+    pthread_mutex_lock(&pool.lock);
+    if (!ccan_list_empty(&pool.idle)) pool.gone_by = time_after(WORKER_EXIT_TIME);
+    ccan_list_append_list(&dismissed, &pool.idle);
+    ccan_list_for_each(&dismissed, worker, node) {
+        worker->dismissed = true;
+        pthread_cond_signal(&worker->signal);
+    }
+    struct timespec end = pool.gone_by;
+    pthread_mutex_unlock(&pool.lock);
+
+    /* An ending thread takes locks of the C library, which a child must not inherit. */
+    bool ended = !ccan_list_empty(&dismissed);
+    while ((worker = ccan_list_pop(&dismissed, struct pool_worker, node)) != NULL) {
+        pthread_join(worker->thread, NULL);
+        pool_worker_free(worker);
+    }
+    if (ended || !refused) return ended;
+
+    /* A thread still counts for a moment after it has been joined. */
+    struct timespec now = time_after(0);
+    if (now.tv_sec > end.tv_sec || (now.tv_sec == end.tv_sec && now.tv_nsec >= end.tv_nsec)) return false;
+
+    nanosleep(&(struct timespec){.tv_nsec = WORKER_EXIT_TIME / 100}, NULL);
+    return true;
 }
 
 #endif

@@ -90,4 +90,8 @@ bool rb_pool_inbox_filled_p(struct pool_inbox *inbox);
 /* Empties the inbox. `receive` runs under the pool's lock. */
 void rb_pool_inbox_collect(struct pool_inbox *inbox, void (*receive)(struct pool_job *));
 
+/* Ends the idle workers, which count against the limit on processes. If the caller
+ * has just been `refused` a thread or a process, returns whether to try again. */
+bool rb_pool_make_room(bool refused);
+
 #endif /* SCHEDULER_POOL_H */

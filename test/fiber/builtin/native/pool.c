@@ -207,16 +207,16 @@ test_the_inbox_rings_once_and_keeps_the_order(void)
     CHECK(collect() == 1 && received[0] == &jobs[3]);
 }
 
-struct errand {
+struct proxy {
     struct pool_job job, *expected;
 };
 
 static void *
-fulfil_and_vanish(void *errand)
+fulfil_and_vanish(void *proxy)
 {
-    struct pool_job *expected = ((struct errand *)errand)->expected;
+    struct pool_job *expected = ((struct proxy *)proxy)->expected;
 
-    free(errand);
+    free(proxy);
     increment(expected->data);
     rb_pool_fulfil(expected);
     return NULL;
@@ -228,12 +228,12 @@ test_a_detached_job_frees_itself_and_fulfils_another(void)
     for (int i = 0; i < 500; i++) {
         int number = 0;
         struct pool_job expected = {.data = &number};
-        struct errand *errand = malloc(sizeof(*errand));
+        struct proxy *proxy = malloc(sizeof(*proxy));
 
-        CHECK(errand);
-        *errand = (struct errand){{.function = fulfil_and_vanish, .data = errand, .detached = true}, &expected};
+        CHECK(proxy);
+        *proxy = (struct proxy){{.function = fulfil_and_vanish, .data = proxy, .detached = true}, &expected};
         rb_pool_expect(&expected);
-        CHECK(rb_pool_submit(&errand->job) == 0 && rb_pool_state(&expected, PATIENT) == JOB_DONE && number == 1);
+        CHECK(rb_pool_submit(&proxy->job) == 0 && rb_pool_state(&expected, PATIENT) == JOB_DONE && number == 1);
     }
 }
 
@@ -380,6 +380,21 @@ test_an_idle_worker_ends(void)
 }
 
 static void
+test_only_idle_workers_make_room(void)
+{
+    struct pool_job *busy = submit(pass_gate, NULL, NULL);
+
+    for (int i = 0; i < 200; i++) {
+        finish(submit(ring_at_exit, NULL, NULL));
+        CHECK(rb_pool_make_room(i % 2) && readable_p(bell[0]));
+        take(bell[0]);
+    }
+    while (rb_pool_make_room(true)) continue;
+    put(gate[1]);
+    CHECK(finish(busy) == (void *)1);
+}
+
+static void
 with_fixture(void (*test)(void))
 {
     CHECK((mailbox = rb_pool_inbox_new()) != NULL && pipe(gate) == 0 && pipe(bell) == 0);
@@ -408,5 +423,6 @@ main(void)
     RUN(test_owners_on_several_threads_lose_no_wake);
     RUN(test_workers_leave_the_process_signals_to_others);
     RUN(test_an_idle_worker_ends);
+    RUN(test_only_idle_workers_make_room);
     return EXIT_SUCCESS;
 }
