@@ -39,6 +39,10 @@ struct rb_thread_struct;
 /* vm/fiber.c */
 void rb_builtin_scheduler_check_jump(struct rb_fiber_struct *target);
 
+/* vm/stack_fork.c */
+/* Calls `fork` for a child that will only exec, and so needs no other fiber's stack. */
+rb_pid_t rb_builtin_scheduler_fork_to_exec(rb_pid_t (*fork)(void));
+
 /* core/task.c */
 struct rb_execution_context_struct *rb_builtin_scheduler_task_base(struct rb_thread_struct *th);
 
@@ -81,10 +85,11 @@ enum rb_builtin_pass {
 void rb_builtin_scheduler_pass(enum rb_builtin_pass when);
 
 /* core/offload.c */
-/* These need no GVL. The first two are false unless the caller is one of the scheduler's workers. */
+/* These need no GVL. The first is false unless the caller is one of the scheduler's workers. */
 bool rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result);
-bool rb_builtin_scheduler_on_worker_p(void);
-bool rb_builtin_scheduler_worker_interrupted_p(void);
+enum rb_builtin_worker {RB_BUILTIN_NO_WORKER, RB_BUILTIN_WORKER_RUNNING, RB_BUILTIN_WORKER_INTERRUPTED};
+enum rb_builtin_worker rb_builtin_scheduler_worker_state(void);
+#define RB_BUILTIN_SCHEDULER_ON_WORKER_P() (RB_BUILTIN_SCHEDULER_IN_USE_P() && !ruby_thread_from_native() && rb_builtin_scheduler_worker_state())
 
 /* api/lifecycle.c */
 VALUE rb_builtin_scheduler_new(void);
@@ -215,6 +220,12 @@ bool rb_builtin_scheduler_current_p(void);
 #define RB_BUILTIN_SCHEDULER_BYPASS_P(hook) (RB_BUILTIN_SCHEDULER_CURRENT_P() && !rb_builtin_scheduler_overrides_p(rb_intern(#hook)))
 bool rb_builtin_scheduler_overrides_p(ID hook);
 
+/* core/offload.c */
+/* Idle workers count against the limit on processes. This ends them, with or without the GVL.
+ * If a new thread or process was just `refused`, it returns whether to try again. */
+#define RB_BUILTIN_SCHEDULER_MAKE_ROOM(refused) (USE_BUILTIN_SCHEDULER && rb_builtin_scheduler_make_room(refused))
+bool rb_builtin_scheduler_make_room(bool refused);
+
 /* io/socket.c */
 #define RB_BUILTIN_IO_ADDRESSED 0x100 /* with RUBY_IO_WRITABLE: the message names its peer */
 VALUE rb_builtin_scheduler_socket_call(struct rb_io *io, rb_blocking_function_t *function, void *argument,
@@ -230,9 +241,11 @@ int rb_builtin_scheduler_getaddrinfo(const char *node, const char *service, cons
 int rb_builtin_scheduler_getnameinfo(const struct sockaddr *address, size_t address_size,
                                      char *host, size_t host_size, char *service, size_t service_size, int flags);
 struct hostent *rb_builtin_scheduler_gethost(const char *key, size_t size, int family, VALUE *keeper);
-/* Returns 0 or an errno at once. A worker stores the answer and calls `done`. */
+/* Returns 0 or an errno at once. A worker stores the answer and calls `done`. A caller
+ * that no longer waits for that leaves. `*ticket` starts as NULL, and must last until both. */
 int rb_builtin_scheduler_start_lookup(const char *node, const char *service, const struct addrinfo *hints,
-                                      struct addrinfo **result, int *status, void *(*done)(void *), void *data);
+                                      struct addrinfo **result, int *status, void *(*done)(void *), void *data, void **ticket);
+void rb_builtin_scheduler_leave_lookup(void **ticket);
 
 RUBY_SYMBOL_EXPORT_END
 

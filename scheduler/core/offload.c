@@ -12,15 +12,18 @@ offload_initialize(void)
 }
 
 bool
-rb_builtin_scheduler_on_worker_p(void)
+rb_builtin_scheduler_make_room(bool refused)
 {
-    return rb_pool_current_job();
+    return rb_pool_make_room(refused);
 }
 
-bool
-rb_builtin_scheduler_worker_interrupted_p(void)
+enum rb_builtin_worker
+rb_builtin_scheduler_worker_state(void)
 {
-    return rb_pool_stopped_p(rb_pool_current_job());
+    const struct pool_job *job = rb_pool_current_job();
+
+    if (!job || !job->may_call_back) return RB_BUILTIN_NO_WORKER;
+    return rb_pool_stopped_p(job) ? RB_BUILTIN_WORKER_INTERRUPTED : RB_BUILTIN_WORKER_RUNNING;
 }
 
 /* A worker has no Ruby thread, so the task that waits for it makes the call. If that
@@ -201,7 +204,7 @@ offload_postpone(const struct offload *offload, int state, bool until_wait)
 static int
 offload_submit(struct offload *offload, void *(*function)(void *), void *data)
 {
-    offload->job = (struct pool_job){.function = function, .data = data, .inbox = offload->scheduler->inbox};
+    offload->job = (struct pool_job){.function = function, .data = data, .inbox = offload->scheduler->inbox, .may_call_back = offload->foreign};
     offload->cancelling = offload->reminds = offload->taken = offload->done = false;
 
     /* A library may hold a lock across its callback that only the same thread can take again. */

@@ -35,6 +35,7 @@ struct pool_job { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped b
     void *data;
     struct pool_inbox *inbox; /* or NULL */
     bool detached;            /* `function` frees the job, and nobody waits for it */
+    bool may_call_back;       /* the pool only keeps this, for whoever asks rb_pool_current_job */
 
     /* To be read when it is DONE. One that was interrupted before it started fails with EINTR. */
     bool started;
@@ -99,5 +100,9 @@ bool rb_pool_inbox_filled_p(struct pool_inbox *inbox);
 
 /* Empties the inbox. `receive` runs under the pool's lock. */
 void rb_pool_inbox_collect(struct pool_inbox *inbox, void (*receive)(struct pool_job *));
+
+/* Ends the idle workers, which count against the limit on processes. If the caller
+ * has just been `refused` a thread or a process, returns whether to try again. */
+bool rb_pool_make_room(bool refused);
 
 #endif /* SCHEDULER_POOL_H */

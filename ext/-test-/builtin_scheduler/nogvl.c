@@ -66,11 +66,11 @@ bug_unmarked(VALUE self, VALUE milliseconds, VALUE interruptible)
     return pthread_equal(call.thread, pthread_self()) ? Qfalse : Qtrue;
 }
 
-/* Has a function of Ruby's own called without the GVL. Returns whether a worker ran it. */
+/* Has a function of Ruby's own called without the GVL. Returns what that says: whether it is on a Ruby thread. */
 static VALUE
 bug_unmarked_in_core(VALUE self)
 {
-    return (int)(intptr_t)rb_thread_call_without_gvl((void *(*)(void *))(void (*)(void))ruby_native_thread_p, NULL, NULL, NULL) ? Qfalse : Qtrue;
+    return (int)(intptr_t)rb_thread_call_without_gvl((void *(*)(void *))(void (*)(void))ruby_native_thread_p, NULL, NULL, NULL) ? Qtrue : Qfalse;
 }
 
 struct careful_call {

@@ -81,8 +81,8 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
   end
 
   def test_rubys_own_functions_stay
-    offloading(1e-9) do
-      assert_equal [[false, false], [false, true]], [Array.new(2) { Bug::Scheduler.unmarked_in_core }, Array.new(2) { moved?(0) }]
+    offloading(1e-9) do |scheduler|
+      assert_equal [[true, true], 0, [false, true]], [Array.new(2) { Bug::Scheduler.unmarked_in_core }, scheduler.stats[:offloads], Array.new(2) { moved?(0) }]
     end
   end
 
