@@ -2,9 +2,9 @@
 
   scheduler_builtin.c - Fiber::BuiltinScheduler
 
-  Each folder of scheduler/ is a layer that uses only those before it here,
-  and has one header. Start reading at scheduler/core/core.h. The rest of
-  the VM knows only internal/scheduler_builtin.h.
+  Each folder of scheduler/ is a layer, and uses only what the headers of
+  those before it here declare. Start reading at scheduler/core/core.h.
+  The rest of the VM knows only internal/scheduler_builtin.h.
 
 **********************************************************************/
 
@@ -15,67 +15,34 @@
 
 #if USE_BUILTIN_SCHEDULER
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <math.h>
-#include <poll.h>
-#include <pthread.h>
-#include <setjmp.h>
-#include <signal.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include "ccan/list/list.h"
-#include "eval_intern.h"
-#include "hrtime.h"
-#include "internal/array.h"
-#include "internal/cont.h"
-#include "internal/error.h"
-#include "internal/gc.h"
-#include "internal/hash.h"
-#include "internal/io.h"
-#include "internal/object.h"
-#include "internal/thread.h"
-#include "ractor_core.h"
-#include "ruby/atomic.h"
-#include "ruby/debug.h"
-#include "ruby/encoding.h"
-#include "ruby/fiber/scheduler.h"
-#include "ruby/io/buffer.h"
-#include "ruby/ractor.h"
-#include "vm_core.h"
-
-#include "darray.h"
+#include "scheduler/prelude.h"
 
 /* backend/ and pool/ are compiled by themselves, and vm/ with the files of the VM that it extends. */
 
-#include "scheduler/core/core.h"
+#include "scheduler/core/private.h"
+#include "scheduler/core/attachment.c"
 #include "scheduler/core/timer.c"
-#include "scheduler/core/main.c"
-#include "scheduler/core/cpu_clock.c"
-#include "scheduler/core/library_state.c"
 #include "scheduler/core/task.c"
-#include "scheduler/core/pacing.c"
+#include "scheduler/core/line.c"
+#include "scheduler/core/switch.c"
 #include "scheduler/core/override.c"
-#include "scheduler/core/prefetch.c"
 #include "scheduler/core/loop.c"
-#include "scheduler/core/spin.c"
 #include "scheduler/core/timeout.c"
 #include "scheduler/core/wait.c"
 #include "scheduler/core/interrupt.c"
 #include "scheduler/core/sync.c"
 #include "scheduler/core/offload.c"
-#include "scheduler/core/ticker.c"
+#include "scheduler/core/life.c"
+#include "scheduler/core/scheduler.c"
+#include "scheduler/core/fork.c"
 
-#include "scheduler/io/io.h"
+#include "scheduler/io/private.h"
 #include "scheduler/io/descriptor.c"
 #include "scheduler/io/readiness.c"
 #include "scheduler/io/select.c"
 #include "scheduler/io/file_kind.c"
 #include "scheduler/io/operation.c"
 #include "scheduler/io/transfer.c"
-#include "scheduler/io/direct_write.c"
 #include "scheduler/io/buffer.c"
 #include "scheduler/io/close.c"
 #include "scheduler/io/socket.c"
@@ -86,61 +53,74 @@
 #include "scheduler/blocking/nogvl.c"
 #include "scheduler/blocking/child.c"
 #include "scheduler/blocking/files.c"
-#include "scheduler/blocking/cached.c"
 #include "scheduler/blocking/lookup.c"
 #include "scheduler/blocking/resolver.c"
-#include "scheduler/blocking/ractor.c"
 
-#include "scheduler/api/api.h"
+#include "scheduler/api/private.h"
 #include "scheduler/api/phase.c"
 #include "scheduler/api/failure.c"
-#include "scheduler/api/join.c"
-#include "scheduler/api/identity.c"
-#include "scheduler/api/group.c"
-#include "scheduler/api/background.c"
-#include "scheduler/api/fiber.c"
 #include "scheduler/api/lifecycle.c"
-#include "scheduler/api/fork.c"
-#include "scheduler/api/timeout_gem.c"
+#include "scheduler/api/exit.c"
+#include "scheduler/api/describe.c"
+#include "scheduler/api/period.c"
 #include "scheduler/api/hooks.c"
 #include "scheduler/api/wait_hooks.c"
 #include "scheduler/api/buffer_hooks.c"
 #include "scheduler/api/blocking_hooks.c"
 #include "scheduler/api/resolver_hook.c"
-#include "scheduler/api/describe.c"
-#include "scheduler/api/inspect.c"
-#include "scheduler/api/period.c"
-#include "scheduler/api/stall.c"
-#include "scheduler/api/time_slice.c"
-#include "scheduler/api/offload_threshold.c"
-#include "scheduler/api/group_methods.c"
+
+#include "scheduler/extra/timeout_gem/timeout_gem.c"
+#include "scheduler/extra/join/join.c"
+#include "scheduler/extra/inspect/inspect.c"
+#include "scheduler/extra/ticker/ticker.c"
+#include "scheduler/extra/stall/stall.c"
+#include "scheduler/extra/pacing/pacing.c"
+#include "scheduler/extra/prefetch/prefetch.c"
+#include "scheduler/extra/spin/spin.c"
+#include "scheduler/extra/direct_write/direct_write.c"
+#include "scheduler/extra/cached_read/cached_read.c"
+#include "scheduler/extra/identity/identity.c"
+#include "scheduler/extra/cpu_clock/cpu_clock.c"
+#include "scheduler/extra/main_waits/main_waits.c"
+#include "scheduler/extra/group/group.c"
+#include "scheduler/extra/slice/slice.c"
+#include "scheduler/extra/slow_call/slow_call.c"
+#include "scheduler/extra/library_state/library_state.c"
+#include "scheduler/extra/ractor/ractor.c"
 
 void
 Init_BuiltinScheduler(void)
 {
-    VALUE cFiber = rb_path2class("Fiber"); /* api/lifecycle.c */
-
-    eFiberError = rb_path2class("FiberError");
-    rb_fiber_task_initialize(task_mark_from_fiber);
-    rb_backend_initialize();
-    override_initialize(); /* core/override.c */
-    interrupt_initialize(); /* core/interrupt.c */
-    offload_initialize(); /* core/offload.c */
-
-    Init_scheduler_class(cFiber); /* api/lifecycle.c */
-    Init_scheduler_hooks(cScheduler); /* api/hooks.c */
-    Init_scheduler_wait_hooks(cScheduler); /* api/wait_hooks.c */
-    Init_scheduler_buffer_hooks(cScheduler); /* api/buffer_hooks.c */
-    Init_scheduler_blocking_hooks(cScheduler); /* api/blocking_hooks.c */
-    Init_scheduler_resolver_hook(cScheduler); /* api/resolver_hook.c */
-    Init_scheduler_join(cFiber, cScheduler); /* api/join.c */
-    Init_scheduler_inspect(cScheduler); /* api/inspect.c */
-    Init_scheduler_stall(cScheduler); /* api/stall.c */
-    Init_scheduler_identity(cScheduler); /* api/identity.c */
-    Init_scheduler_group(cFiber); /* api/group_methods.c */
-    Init_scheduler_background(cFiber); /* api/background.c */
-    Init_scheduler_time_slice(cScheduler); /* api/time_slice.c */
-    Init_scheduler_offload_threshold(cScheduler); /* api/offload_threshold.c */
+    Init_scheduler_core();
+    Init_scheduler_descriptors();
+    Init_scheduler_readiness();
+    Init_scheduler_select();
+    Init_scheduler_class();
+    Init_scheduler_hooks();
+    Init_scheduler_wait_hooks();
+    Init_scheduler_transfer();
+    Init_scheduler_buffer();
+    Init_scheduler_buffer_hooks();
+    Init_scheduler_in_place();
+    Init_scheduler_nogvl();
+    Init_scheduler_children();
+    Init_scheduler_blocking_hooks();
+    Init_scheduler_lookups();
+    Init_scheduler_resolver_hook();
+    Init_scheduler_timeout_gem();
+    Init_scheduler_join();
+    Init_scheduler_inspect();
+    Init_scheduler_ticker();
+    Init_scheduler_stall();
+    Init_scheduler_prefetch();
+    Init_scheduler_spin();
+    Init_scheduler_identity();
+    Init_scheduler_cpu_clock();
+    Init_scheduler_main_waits();
+    Init_scheduler_group();
+    Init_scheduler_slice();
+    Init_scheduler_slow_call();
+    Init_scheduler_library_state();
 }
 
 #else

@@ -1,98 +1,77 @@
 #ifndef SCHEDULER_API_H
 #define SCHEDULER_API_H
-/* What Ruby code sees: the lives of the scheduler and its fibers, and their methods. */
+/* What Ruby code sees: Fiber::BuiltinScheduler, its hooks, and the errors of its fibers. */
 
-#include "scheduler/core/core.h"
-#include "scheduler/io/io.h"
 #include "scheduler/blocking/blocking.h"
 
-/* Only phase.c reads it. It moves forwards, except that at_exit handlers and a
- * daemon get a scheduler that is OPEN again. */
-enum phase {
-    PHASE_ALLOCATED,
-    PHASE_INITIALIZED,
-    PHASE_OPEN,
-    PHASE_CANCELLING, /* the tasks were killed; their ensure blocks may wait */
-    PHASE_SWEEPING,   /* so were those that the ensure blocks started; no new ones */
-    PHASE_ABORTING,   /* every wait kills its task */
-    PHASE_CLOSED,
+static VALUE cFiber, cScheduler;
+
+enum handler_result {
+    HANDLER_ABSENT,
+    HANDLER_FAILED,
+    HANDLER_DONE,
 };
 
-/* api/exit.c */
-enum exit_stage {
-    EXIT_NOT_YET,
-    EXIT_BEFORE_HANDLERS,
-    EXIT_IN_HANDLERS,
-    EXIT_AFTER_HANDLERS,
+/* A report on the tasks that is being written. */
+struct description {
+    VALUE text;
+    size_t count, limit; /* of tasks */
 };
 
-/* api/group.c */
-/* What any task, the main one too, has for the groups that it opens. */
-struct group_host {
-    struct ccan_list_head groups;
-    struct group *enrolling; /* what the next task that it starts joins */
+/* Where an extra can take part, beside core's moments. Each may be NULL. */
+struct api_points {
+    /* An error that has ended a task goes through these, in this order. */
+    bool (*expected_p)(const struct task *, VALUE error); /* so it is no failure */
+    bool (*claim)(struct task *);                         /* true if nothing more is to be done */
+    enum handler_result (*handle)(struct scheduler *, VALUE error, VALUE fiber); /* in place of printing it */
+    const rb_thread_t *(*thread_of)(const struct task *); /* whose report_on_exception and the like apply, or NULL */
+
+    /* So does closing. */
+    void (*closing)(struct scheduler *);
+    void (*draining)(struct scheduler *);    /* before each wait for the tasks to end */
+    VALUE (*shutting_down)(VALUE scheduler); /* before the rest are killed; called again if it raises */
+    bool (*ending_p)(const struct task *);   /* so it needs no kill */
+
+    /* Gets the arguments of #timeout_after. Runs its block, or returns Qundef. */
+    VALUE (*timeout_after)(struct scheduler *, rb_hrtime_t deadline, int argc, const VALUE *argv);
+
+    /* Reports may show a task under another. */
+    bool (*nested_p)(const struct task *);
+    void (*describe_nested)(struct description *, struct task *, int depth);
+    void (*annotate)(const struct task *, VALUE hash);
 };
 
-/* Every task but the main one. */
-struct scheduled_task {
-    struct task core;
-    size_t failure_number;
+/* phase.c: each of these raises unless `self` is what its name says. */
+static struct scheduler *initialized_scheduler(VALUE self);
+static struct scheduler *open_scheduler(VALUE self);
+static inline struct scheduler *own_scheduler(VALUE self);
 
-    /* api/join.c */
-    struct ccan_list_head joiners; /* of struct waiter */
-    VALUE foreign_joiners;         /* an Array of the Queues that other threads wait on */
-    rb_atomic_t end_order;
+/* failure.c */
+static inline VALUE failure_error(const struct task *task);
+static inline size_t failure_count(const struct scheduler *s);
+static void failure_collect(struct task *task);
+static bool failure_concerns_main_p(VALUE error);
+static void failure_write(VALUE report, VALUE error);
+static void failure_print(const struct task *task, VALUE fiber, VALUE error);
 
-    /* api/group.c */
-    struct group_host host;
-    struct group *group; /* of which it is a member */
-    struct ccan_list_node member_node;
-    unsigned int place_waits; /* of its own and its descendants, in that group */
+/* lifecycle.c */
+static inline struct api_points *api_points(void);
+static struct task *scheduler_new_task(struct scheduler *s, int argc, const VALUE *argv, int kw_splat);
+static void scheduler_recheck_drained(struct scheduler *s);
+static int scheduler_shut_down(struct scheduler *s, int state);
+static VALUE scheduler_close(VALUE self);
 
-    /* api/background.c */
-    bool background;
-    bool dispensable; /* it is, or it works for one that is */
+/* describe.c */
+static const char *describe_activity(const struct task *task);
+static const struct task_wait *describe_pending_wait(const struct task *task);
+static VALUE describe_target(const struct task_wait *wait);
+static void describe_append(VALUE text, VALUE part);
+static void describe_backtrace(VALUE text, const rb_execution_context_t *ec, int depth);
+static void describe_branch(struct description *description, struct task *task, int depth);
+static void describe_tasks(VALUE text, struct scheduler *s, size_t limit);
 
-};
-
-struct api_layer {
-    struct scheduler core;
-    enum phase phase;
-    bool thread_failed;
-    size_t cancelled_up_to;          /* the serial of the last task that closing has killed */
-    struct ccan_list_head draining;  /* of struct waiter */
-    size_t dispensable_count; /* api/background.c */
-    struct group_host main_host; /* api/group.c */
-
-    /* api/failure.c */
-    VALUE first_failure;  /* the Fiber */
-    VALUE later_failures; /* a WeakMap of them */
-    size_t uncollected_count;
-    size_t forgiven_count; /* failures with a lower number no longer count */
-    VALUE error_handler; /* api/join.c */
-
-    /* api/exit.c */
-    enum exit_stage exit_stage;
-    VALUE exit_error;     /* $! when the at_exit handlers began */
-    bool exit_error_ours; /* it is a fiber's uncollected one */
-    size_t started_before_exit;
-    bool ensure_overdue;
-
-    struct io_layer io; /* io/io.h */
-    struct blocking_layer blocking; /* blocking/blocking.h */
-};
-
-static inline struct api_layer *
-api_of(struct scheduler *s)
-{
-    return ccan_container_of(s, struct api_layer, core);
-}
-
-static inline struct scheduled_task *
-scheduled_of(const struct task *task)
-{
-    VM_ASSERT(task != &task->scheduler->main);
-    return ccan_container_of(task, struct scheduled_task, core);
-}
+/* period.c */
+static inline rb_hrtime_t period_from_setting(VALUE seconds, const char *name);
+static inline VALUE period_to_setting(rb_hrtime_t period);
 
 #endif /* SCHEDULER_API_H */

@@ -29,7 +29,7 @@ scheduler_blocking_operation_wait(VALUE self, VALUE work)
 }
 
 static void
-Init_scheduler_blocking_hooks(VALUE cScheduler)
+Init_scheduler_blocking_hooks(void)
 {
 #if 0 /* for RDoc */
     cFiber = rb_define_class("Fiber", rb_cObject);

@@ -73,7 +73,7 @@ scheduler_io_pwrite(int argc, VALUE *argv, VALUE self)
 }
 
 static void
-Init_scheduler_buffer_hooks(VALUE cScheduler)
+Init_scheduler_buffer_hooks(void)
 {
 #if 0 /* for RDoc */
     cFiber = rb_define_class("Fiber", rb_cObject);

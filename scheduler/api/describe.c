@@ -2,7 +2,6 @@
 
 /* A deadlock report is for reading. */
 #define MOST_DESCRIBED 50
-#define DEEPEST_INDENT 40 /* api/group.c */
 
 static const char *
 describe_blocker(VALUE blocker)
@@ -15,9 +14,9 @@ describe_blocker(VALUE blocker)
 static const char *
 describe_activity(const struct task *task)
 {
-    const struct task_wait *wait = task->wait;
+    const struct task_wait *wait = task_wait(task);
 
-    if (!wait) return task->queued ? "ready" : "running";
+    if (!wait) return task_queued_p(task) ? "ready" : "running";
     if (wait->state != WAIT_PENDING) return "ready";
 
     switch (wait->kind) {
@@ -34,7 +33,7 @@ describe_activity(const struct task *task)
 static const struct task_wait *
 describe_pending_wait(const struct task *task)
 {
-    return task->wait && task->wait->state == WAIT_PENDING && task->wait->kind != WAIT_TURN && task->wait->kind != WAIT_YIELD ? task->wait : NULL;
+    return task_wait(task) && task_wait(task)->state == WAIT_PENDING && task_wait(task)->kind != WAIT_TURN && task_wait(task)->kind != WAIT_YIELD ? task_wait(task) : NULL;
 }
 
 /* The VM hides some of its own locks, which must not reach Ruby code. */
@@ -59,24 +58,31 @@ describe_object(VALUE text, VALUE object)
     }
 }
 
+/* As bytes, so that no encoding can make it raise. */
+static void
+describe_append(VALUE text, VALUE part)
+{
+    rb_str_cat(text, RSTRING_PTR(part), RSTRING_LEN(part));
+    RB_GC_GUARD(part);
+}
+
 static void
 describe_backtrace(VALUE text, const rb_execution_context_t *ec, int depth)
 {
     VALUE lines = rb_ec_backtrace_str_ary(ec, 0, -1);
 
     for (long i = 0; i < RARRAY_LEN(lines); i++) {
-        VALUE line = RARRAY_AREF(lines, i);
-
         rb_str_catf(text, "%*s", 2 * depth + 4, "");
-        rb_str_cat(text, RSTRING_PTR(line), RSTRING_LEN(line));
+        describe_append(text, RARRAY_AREF(lines, i));
         rb_str_cat_cstr(text, "\n");
-        RB_GC_GUARD(line);
     }
 }
 
-static void
-describe_task(VALUE text, const struct task *task, int depth)
+/* In a String of its own, since rb_str_catf takes time for all that is there already. */
+static VALUE
+describe_task(const struct task *task, int depth)
 {
+    VALUE text = rb_utf8_str_new_cstr("");
     const struct task_wait *wait = describe_pending_wait(task);
 
     rb_str_catf(text, "%*s%"PRIsVALUE" %s%s", 2 * depth + 2, "", rb_any_to_s(task_fiber(task)), wait ? "waits for " : "is ", describe_activity(task));
@@ -89,14 +95,8 @@ describe_task(VALUE text, const struct task *task, int depth)
     }
     rb_str_cat_cstr(text, "\n");
     describe_backtrace(text, task_running_fiber(task), depth);
+    return text;
 }
-
-struct description {
-    VALUE text;
-    size_t count, limit;
-};
-
-static void describe_groups(struct description *description, struct task *owner, int depth); /* api/group.c */
 
 static void
 describe_branch(struct description *description, struct task *task, int depth)
@@ -104,8 +104,8 @@ describe_branch(struct description *description, struct task *task, int depth)
     if (description->count == description->limit) return;
 
     description->count++;
-    describe_task(description->text, task, depth);
-    describe_groups(description, task, depth + 1); /* api/group.c */
+    describe_append(description->text, describe_task(task, depth));
+    if (api_extras.describe_nested) api_extras.describe_nested(description, task, depth + 1);
 }
 
 static void
@@ -114,27 +114,11 @@ describe_tasks(VALUE text, struct scheduler *s, size_t limit)
     struct description description = {text, 0, limit};
     struct task *task;
 
-    describe_groups(&description, &s->main, 0); /* api/group.c */
-    ccan_list_for_each(&s->live, task, live_node) {
-        if (group_owner_of(task)) continue; /* api/group.c */
-        describe_branch(&description, task, 0);
+    if (api_extras.describe_nested) api_extras.describe_nested(&description, main_task(s), 0);
+    EACH_TASK(s, task) {
+        if (!api_extras.nested_p || !api_extras.nested_p(task)) describe_branch(&description, task, 0);
     }
-    if (description.count < s->live_count) rb_str_catf(text, "  ... and %"PRIuSIZE" more\n", s->live_count - description.count);
-}
-
-/* api/group.c */
-static void
-describe_groups(struct description *description, struct task *owner, int depth)
-{
-    const struct group *group;
-    struct scheduled_task *member;
-
-    ccan_list_for_each(&group_host_of(owner)->groups, group, node) {
-        if (description->count == description->limit) return;
-
-        rb_str_catf(description->text, "%*s%"PRIsVALUE" has %"PRIuSIZE" member(s)\n", 2 * depth + 2, "", rb_any_to_s(group->self), group->member_count);
-        ccan_list_for_each(&group->members, member, member_node) describe_branch(description, &member->core, depth < DEEPEST_INDENT ? depth + 1 : depth);
-    }
+    if (description.count < live_task_count(s)) rb_str_catf(text, "  ... and %"PRIuSIZE" more\n", live_task_count(s) - description.count);
 }
 
 void
@@ -142,12 +126,12 @@ rb_builtin_scheduler_describe_deadlock(rb_thread_t *th, VALUE message)
 {
     struct scheduler *s = vm_scheduler(th);
 
-    if (!s->live_count) return;
+    if (!live_task_count(s)) return;
 
-    if (!s->sleeping) {
+    if (!scheduler_sleeping_p(s)) {
         rb_str_catf(message,
                     "This thread is blocked outside its scheduler, so its %"PRIuSIZE" scheduled fiber(s) cannot run.\n"
-                    "Move the wait out of the blocking fiber or trap handler, or call Fiber.scheduler.run before it.\n", s->live_count);
+                    "Move the wait out of the blocking fiber or trap handler, or call Fiber.scheduler.run before it.\n", live_task_count(s));
     }
     rb_str_cat_cstr(message, "Scheduled fibers:\n");
     describe_tasks(message, s, MOST_DESCRIBED);

@@ -1,20 +1,31 @@
 /* What becomes of an exception that ends a task. */
 
-static struct task *
-task_of_fiber(VALUE fiber)
+/* Nil unless an error has ended it. */
+static inline VALUE
+failure_error(const struct task *task)
 {
-    return vm_task(rb_fiber_task_context(fiber));
+    return failure_of(task)->error ? failure_of(task)->error : Qnil;
+}
+
+static inline size_t
+failure_count(const struct scheduler *s)
+{
+    return api_of(s)->failure_count;
+}
+
+static inline bool
+failure_uncollected_p(const struct task *task)
+{
+    return failure_of(task)->error && !failure_of(task)->collected;
 }
 
 static void
 failure_record(struct task *task, VALUE error)
 {
-    struct api_layer *api = api_of(task->scheduler);
+    struct api_layer *api = api_of(task_scheduler(task));
 
-    VM_ASSERT(task->life == TASK_ENDING && task->outcome == OUTCOME_VALUE);
-    task->outcome = OUTCOME_ERROR;
-    task->result = error;
-    scheduled_of(task)->failure_number = task->scheduler->stats.failed++;
+    VM_ASSERT(task_life(task) == TASK_ENDING && !failure_of(task)->error);
+    *failure_of(task) = (struct failure){error, api->failure_count++};
     api->uncollected_count++;
 }
 
@@ -22,7 +33,7 @@ failure_record(struct task *task, VALUE error)
 static void
 failure_keep(struct task *task)
 {
-    struct api_layer *api = api_of(task->scheduler);
+    struct api_layer *api = api_of(task_scheduler(task));
 
     if (!api->first_failure) {
         api->first_failure = task_fiber(task);
@@ -35,12 +46,12 @@ failure_keep(struct task *task)
 static void
 failure_collect(struct task *task)
 {
-    struct api_layer *api = api_of(task->scheduler);
+    struct api_layer *api = api_of(task_scheduler(task));
 
-    if (task->outcome != OUTCOME_ERROR) return;
+    if (!failure_uncollected_p(task)) return;
 
-    task->outcome = OUTCOME_COLLECTED_ERROR;
-    if (scheduled_of(task)->failure_number >= api->forgiven_count) api->uncollected_count--;
+    failure_of(task)->collected = true;
+    if (failure_of(task)->number >= api->forgiven_count) api->uncollected_count--;
     if (api->first_failure == task_fiber(task)) api->first_failure = Qfalse;
 }
 
@@ -49,7 +60,7 @@ failures_forgive(struct scheduler *s)
 {
     struct api_layer *api = api_of(s);
 
-    api->forgiven_count = s->stats.failed;
+    api->forgiven_count = api->failure_count;
     api->uncollected_count = 0;
     api->first_failure = api->later_failures = Qfalse;
 }
@@ -68,10 +79,10 @@ failure_first_uncollected(struct scheduler *s)
     for (long i = 0; i < RARRAY_LEN(later); i++) {
         const struct task *task = task_of_fiber(RARRAY_AREF(later, i));
 
-        if (task->outcome == OUTCOME_ERROR && (!first || scheduled_of(task)->failure_number < scheduled_of(first)->failure_number)) first = task;
+        if (failure_uncollected_p(task) && (!first || failure_of(task)->number < failure_of(first)->number)) first = task;
     }
 
-    VALUE error = first ? first->result : Qnil;
+    VALUE error = first ? failure_error(first) : Qnil;
     RB_GC_GUARD(later);
     if (first) return error;
     return rb_exc_new_str(eFiberError, rb_sprintf("%"PRIuSIZE" scheduled fiber(s) ended with an error that nobody collected", api->uncollected_count));
@@ -89,84 +100,68 @@ failure_write(VALUE report, VALUE error)
     rb_io_write(rb_ractor_stderr(), report);
 }
 
+static inline const rb_thread_t *
+failure_thread_of(const struct task *task)
+{
+    return api_extras.thread_of ? api_extras.thread_of(task) : NULL;
+}
+
 static void
-failure_print(const struct task *task, VALUE error)
+failure_print(const struct task *task, VALUE fiber, VALUE error)
 {
-    bool wanted = vm_reports_by_default_p(task->scheduler->thread);
+    const rb_thread_t *own = failure_thread_of(task);
+    bool wanted = own ? vm_reports_p(own) : vm_reports_by_default_p(scheduler_thread(task_scheduler(task)));
 
-    if (task->locals.identity) wanted = vm_reports_p(task->locals.identity); /* api/identity.c */
-    if (wanted) failure_write(rb_sprintf("%"PRIsVALUE" terminated with exception (report_on_exception is true):\n", task_fiber(task)), error);
+    if (wanted) failure_write(rb_sprintf("%"PRIsVALUE" terminated with exception (report_on_exception is true):\n", fiber), error);
 }
 
-/* api/join.c */
-static VALUE
-failure_call_handler(VALUE argument)
-{
-    struct task *task = (struct task *)argument;
-
-    rb_funcall(api_of(task->scheduler)->error_handler, idCall, 2, task->result, task_fiber(task));
-    failure_collect(task);
-    return Qnil;
-}
-
-/* Ends the thread or program, not just the task. A Fixnum is Thread#kill. */
+/* Ends the thread or program, not just the task. A Fixnum is Thread#kill. Signals
+ * are handled in the main task, so in any other a SignalException is a plain error. */
 static bool
 failure_concerns_main_p(VALUE error)
 {
-    return FIXNUM_P(error) || RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) || RTEST(rb_obj_is_kind_of(error, rb_eSignal)) ||
-        RTEST(rb_obj_is_kind_of(error, rb_eFatal));
+    return FIXNUM_P(error) || RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) || RTEST(rb_obj_is_kind_of(error, rb_eFatal));
 }
 
 static void
 failure_forward(struct scheduler *s, VALUE error)
 {
-    /* The program is ending already; only a signal may hurry it. */
-    if (phase_cancelling_p(s) && (FIXNUM_P(error) || !RTEST(rb_obj_is_kind_of(error, rb_eSignal)))) return;
-
-    task_interrupt(&s->main, error);
+    /* The program may be ending already. */
+    if (!phase_cancelling_p(s)) task_interrupt(main_task(s), error);
 }
 
-/* api/join.c */
-static VALUE
-failure_handler_failed(VALUE argument, VALUE error)
-{
-    struct task *task = (struct task *)argument;
-
-    if (failure_concerns_main_p(error)) {
-        failure_forward(task->scheduler, error);
-    }
-    else {
-        failure_print(task, task->result);
-        failure_print(task, error);
-    }
-    return Qnil;
-}
-
-/* api/join.c */
-/* Returns false if there is no handler. */
-static bool
-failure_hand_over(struct task *task)
-{
-    if (!api_of(task->scheduler)->error_handler) return false;
-
-    rb_rescue2(failure_call_handler, (VALUE)task, failure_handler_failed, (VALUE)task, rb_eException, (VALUE)0);
-    return true;
-}
-
-/* Runs on the task whose error has just been recorded. */
 static void
-failure_report(struct task *task)
+failure_report(struct task *task, VALUE error)
 {
-    struct scheduler *s = task->scheduler;
-    bool aborts = vm_aborts_p(s->thread), handled = false;
+    struct scheduler *s = task_scheduler(task);
 
     failure_keep(task);
-    if (failure_hand_over(task)) handled = true; /* api/join.c */
-    if (!handled) failure_print(task, task->result);
 
-    if (task->locals.identity) aborts = vm_aborts_p(task->locals.identity); /* api/identity.c */
-    if (task->outcome == OUTCOME_ERROR && aborts) {
+    enum handler_result result = api_extras.handle ? api_extras.handle(s, error, task_fiber(task)) : HANDLER_ABSENT;
+    if (result == HANDLER_DONE) failure_collect(task);
+    if (result == HANDLER_ABSENT) failure_print(task, task_fiber(task), error);
+
+    if (failure_uncollected_p(task) && vm_aborts_p(failure_thread_of(task) ? failure_thread_of(task) : scheduler_thread(s))) {
         failure_collect(task);
-        failure_forward(s, task->result);
+        failure_forward(s, error);
     }
+}
+
+static void
+failure_of_block(struct task *task, VALUE error)
+{
+    if (failure_concerns_main_p(error)) {
+        failure_forward(task_scheduler(task), error);
+    }
+    else if (!api_extras.expected_p || !api_extras.expected_p(task, error)) {
+        failure_record(task, error);
+        if (!api_extras.claim || !api_extras.claim(task)) failure_report(task, error);
+    }
+}
+
+/* Nobody is left to tell, but an exit must not get lost. */
+static void
+failure_of_clean_up(struct task *task, VALUE error)
+{
+    if (failure_concerns_main_p(error)) failure_forward(task_scheduler(task), error);
 }

@@ -43,10 +43,8 @@ scheduler_unblock(VALUE self, VALUE blocker, VALUE fiber)
 {
     const rb_execution_context_t *ec = rb_fiber_task_context(fiber);
 
-    phase_notice_proxy(RTYPEDDATA_DATA(self), VM_THREAD(ec));
-
     struct scheduler *s = installed_scheduler(self);
-    if (VM_THREAD(ec) != s->thread) rb_raise(eFiberError, "fiber belongs to another thread");
+    if (vm_thread(ec) != scheduler_thread(s)) rb_raise(eFiberError, "fiber belongs to another thread");
     return RBOOL(sync_unblock(s, blocker, ec, true));
 }
 
@@ -80,7 +78,7 @@ scheduler_fiber_interrupt(VALUE self, VALUE fiber, VALUE exception)
     struct task *task = task_containing(rb_fiber_task_context(fiber));
 
     if (!RTEST(rb_fiber_alive_p(fiber))) return Qfalse;
-    if (!task || task->scheduler != s) rb_raise(eFiberError, "fiber is not run by this scheduler");
+    if (!task || task_scheduler(task) != s) rb_raise(eFiberError, "fiber is not run by this scheduler");
 
     task_interrupt(task, exception);
     return Qtrue;
@@ -104,12 +102,12 @@ scheduler_timeout_after(int argc, VALUE *argv, VALUE self)
     rb_hrtime_t deadline = deadline_from_checked_limit(argv[0]);
     struct scheduler *s = own_scheduler(self);
 
-    if (argc == 3 && timeout_gem_default_p(s, argv[1])) return timeout_gem_run(s, deadline, argv[0], argv[1], argv[2]); /* api/timeout_gem.c */
-    return timeout_run(s, deadline, argv[0], argc - 1, argv + 1);
+    VALUE result = api_extras.timeout_after ? api_extras.timeout_after(s, deadline, argc, argv) : Qundef;
+    return UNDEF_P(result) ? timeout_run(s, deadline, argv[0], argc - 1, argv + 1) : result;
 }
 
 static void
-Init_scheduler_hooks(VALUE cScheduler)
+Init_scheduler_hooks(void)
 {
 #if 0 /* for RDoc */
     cFiber = rb_define_class("Fiber", rb_cObject);

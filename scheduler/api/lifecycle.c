@@ -1,83 +1,59 @@
 /* Installing, running and closing. */
 
-static void
-scheduler_mark(void *pointer)
+static inline struct api_points *
+api_points(void)
 {
-    struct api_layer *api = pointer;
-    const struct scheduler *s = &api->core;
-
-    rb_gc_mark(s->self);
-    rb_gc_mark(s->front);
-    rb_gc_mark(s->hooks.klass);
-    rb_gc_mark(api->first_failure);
-    rb_gc_mark(api->later_failures);
-    rb_gc_mark(api->error_handler); /* api/join.c */
-    rb_gc_mark(api->exit_error); /* api/exit.c */
-    group_mark_host(&api->main_host); /* api/group.c */
-    if (s->thread) tasks_mark(s);
+    return &api_extras;
 }
 
 static void
-scheduler_free(void *pointer)
+api_mark(struct scheduler *s, struct task *task)
 {
-    struct api_layer *api = pointer;
-    struct scheduler *s = &api->core;
+    rb_gc_mark(failure_of(task)->error);
+    if (!task_main_p(task)) return;
 
-    /* Only at exit, if a finalizer installed it. */
-    if (s->backend) ruby_builtin_scheduler_count = 0;
-
-    ticker_free(s); /* core/ticker.c */
-    alarm_free(&api->blocking.alarm); /* blocking/in_place.c */
-    timeouts_free(s); /* core/timeout.c */
-    io_layer_free(&api->io); /* io/descriptor.c */
-    if (api->blocking.child_lines) st_free_table(api->blocking.child_lines); /* blocking/child.c */
-    if (api->blocking.slow_calls) st_free_table(api->blocking.slow_calls); /* blocking/slow_call.c */
-    rb_darray_free(s->timers);
-    rb_darray_free(s->timer_records);
-    rb_pool_inbox_free(s->inbox);
-    xfree(api);
+    rb_gc_mark(api_of(s)->first_failure);
+    rb_gc_mark(api_of(s)->later_failures);
+    rb_gc_mark(api_of(s)->exit_error);
 }
 
-static size_t
-scheduler_memsize(const void *pointer)
+/* Makes whoever waits for the tasks to end look again. */
+static void
+scheduler_recheck_drained(struct scheduler *s)
 {
-    const struct api_layer *api = pointer;
-    size_t size = sizeof(*api) + rb_darray_capa(api->core.timers) * sizeof(struct timer) + rb_darray_capa(api->core.timer_records) * sizeof(struct timer_record);
-
-    size += io_layer_memsize(&api->io); /* io/descriptor.c */
-    return size;
+    line_wake_all(&api_of(s)->draining);
 }
 
-static const rb_data_type_t scheduler_type = {
-    "builtin_scheduler",
-    {scheduler_mark, scheduler_free, scheduler_memsize,},
-    0, 0, RUBY_TYPED_FREE_IMMEDIATELY
-};
+static void
+api_task_done(struct scheduler *s, struct task *task)
+{
+    if (scheduler_drained_p(s)) scheduler_recheck_drained(s);
+}
 
-static VALUE cScheduler;
+static void
+api_forked(struct scheduler *s, struct task *survivor)
+{
+    line_disband(&api_of(s)->draining, false);
+    failures_forgive(s);
+}
+
+static void
+api_initialize(struct scheduler *s)
+{
+    ccan_list_head_init(&api_of(s)->draining);
+    scheduler_observe(s, MOMENT_INSTALLED, phase_installed);
+    scheduler_observe(s, MOMENT_REMOVED, phase_removed);
+    scheduler_observe(s, MOMENT_FORKED, api_forked);
+    scheduler_observe(s, MOMENT_MARKING, api_mark);
+    scheduler_observe(s, MOMENT_TASK_DONE, api_task_done);
+}
 
 static VALUE
 scheduler_allocate(VALUE klass)
 {
-    struct api_layer *api;
-    VALUE self = TypedData_Make_Struct(klass, struct api_layer, &scheduler_type, api);
-    struct scheduler *s = &api->core;
+    static const struct scheduler_policy policy = {failure_of_block, failure_of_clean_up};
 
-    s->self = s->front = self;
-    s->unused_timer = NO_TIMER;
-    s->next_trim = NO_DEADLINE;
-    s->callbacks.mark_task = task_mark_scheduled;
-    task_initialize(&s->main, s, NULL);
-    ccan_list_head_init(&s->ready);
-    ccan_list_head_init(&s->live);
-    ccan_list_head_init(&s->unused_timeouts); /* core/timeout.c */
-    ccan_list_head_init(&api->draining);
-    ccan_list_head_init(&api->main_host.groups); /* api/group.c */
-    io_layer_initialize(s, &api->io); /* io/descriptor.c */
-    s->blocking = &api->blocking; /* blocking/blocking.h */
-    alarm_initialize(&api->blocking.alarm); /* blocking/in_place.c */
-    if (!(s->inbox = rb_pool_inbox_new())) rb_memerror();
-    return self;
+    return scheduler_new(klass, &policy);
 }
 
 VALUE
@@ -111,17 +87,17 @@ scheduler_initialize_copy(VALUE self, VALUE other)
 static void
 scheduler_check_main(const struct scheduler *s, const char *action)
 {
-    if (s->current != &s->main) rb_raise(eFiberError, "can't %s the scheduler from a fiber that it runs", action);
+    if (current_task(s) != main_task(s)) rb_raise(eFiberError, "can't %s the scheduler from a fiber that it runs", action);
 }
 
 /* NULL if it is some other scheduler. */
 static struct scheduler *
 installable_scheduler(VALUE scheduler)
 {
-    if (!rb_typeddata_is_instance_of(scheduler, &scheduler_type)) return NULL;
+    if (!scheduler_of(scheduler)) return NULL;
 
     struct scheduler *s = open_scheduler(scheduler);
-    if (s->thread) rb_raise(eFiberError, "scheduler belongs to another thread");
+    if (scheduler_thread(s)) rb_raise(eFiberError, "scheduler belongs to another thread");
     return s;
 }
 
@@ -131,7 +107,7 @@ rb_builtin_scheduler_check_change(VALUE scheduler)
 {
     const struct scheduler *s = current_scheduler();
 
-    if (s && s->front == scheduler) return false;
+    if (s && scheduler_front(s) == scheduler) return false;
 
     installable_scheduler(scheduler);
     if (s) scheduler_check_main(s, "close");
@@ -144,12 +120,6 @@ rb_builtin_scheduler_thread_failed(rb_thread_t *th)
     api_of(vm_scheduler(th))->thread_failed = true;
 }
 
-bool
-rb_builtin_scheduler_reserved_fd_p(int fd)
-{
-    return rb_backend_owns_p(fd);
-}
-
 /* Returns false if `deadline` came first. */
 static bool
 scheduler_drain_until(struct scheduler *s, rb_hrtime_t deadline)
@@ -157,7 +127,7 @@ scheduler_drain_until(struct scheduler *s, rb_hrtime_t deadline)
     while (!scheduler_drained_p(s)) {
         struct task_wait wait = wait_new_event(s, "fibers", Qnil, deadline);
 
-        background_dismiss(s); /* api/background.c */
+        if (api_extras.draining) api_extras.draining(s);
         if (wait_among(&api_of(s)->draining, &wait) == WAIT_TIMED_OUT) return false;
     }
     return true;
@@ -176,7 +146,46 @@ scheduler_exiting_well_p(VALUE error)
     return RB_TYPE_P(error, T_OBJECT) && RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) && rb_attr_get(error, rb_intern("status")) == INT2FIX(EXIT_SUCCESS);
 }
 
-#include "scheduler/api/exit.c"
+/* Ruby kills the other threads only after the handlers, and an ensure block may
+ * be waiting for just that. So with threads about, it gets only this long at first. */
+#define ENSURE_GRACE RB_HRTIME_PER_SEC
+
+/* The tasks have been killed. Returns false if the handlers are to go ahead without them. */
+static bool
+exit_await_ensure(struct scheduler *s)
+{
+    struct api_layer *api = api_of(s);
+
+    if (api->exit_stage != EXIT_BEFORE_HANDLERS && api->exit_stage != EXIT_AFTER_HANDLERS) return true;
+    if (rb_thread_alone() || (!api->ensure_overdue && scheduler_drain_until(s, deadline_after(ENSURE_GRACE)))) return true;
+
+    api->ensure_overdue = true;
+    if (api->exit_stage == EXIT_BEFORE_HANDLERS) return false;
+
+    /* Ruby would not notice a deadlock that begins when the last of them ends. */
+    rb_thread_task_kill_others(scheduler_thread(s));
+    while (!rb_thread_alone() && !scheduler_drain_until(s, deadline_after(PROBE_INTERVAL))) continue;
+    return true;
+}
+
+static bool
+exit_postponed_p(struct scheduler *s)
+{
+    return api_of(s)->exit_stage == EXIT_BEFORE_HANDLERS && api_of(s)->ensure_overdue;
+}
+
+/* A fiber's uncollected SignalException must not end the process by that signal. */
+static VALUE
+exit_disarm(struct scheduler *s, VALUE error)
+{
+    enum exit_stage stage = api_of(s)->exit_stage;
+
+    if (!RTEST(rb_obj_is_kind_of(error, rb_eSignal)) || (stage != EXIT_BEFORE_HANDLERS && stage != EXIT_AFTER_HANDLERS)) return error;
+
+    VALUE wrapper = rb_exc_new_cstr(eFiberError, "a scheduled fiber ended with an error that nobody collected");
+    rb_ivar_set(wrapper, rb_intern("cause"), error);
+    return wrapper;
+}
 
 /*
  *  call-seq:
@@ -203,12 +212,14 @@ scheduler_cancel_all(VALUE argument)
     struct scheduler *s = (struct scheduler *)argument;
     struct task *task;
 
-    api_of(s)->cancelled_up_to = s->stats.started;
-    ccan_list_for_each(&s->live, task, live_node) {
+    api_of(s)->cancelled_up_to = last_task_serial(s);
+    EACH_TASK(s, task) {
+        if (api_extras.ending_p && api_extras.ending_p(task) && !scheduler_aborting_p(s)) continue;
+
         /* One that was killed before is in its ensure blocks already. */
-        if (!task_kill(task) && (task->life != TASK_KILLED || s->aborting)) task_interrupt(task, RUBY_FATAL_TASK_KILLED);
+        if (!task_kill(task) && (task_life(task) != TASK_KILLED || scheduler_aborting_p(s))) task_interrupt(task, RUBY_FATAL_TASK_KILLED);
     }
-    if (!exit_await_ensure(s)) return Qfalse; /* api/exit.c */
+    if (!exit_await_ensure(s)) return Qfalse;
     return scheduler_drain(argument);
 }
 
@@ -219,45 +230,93 @@ static int
 scheduler_shut_down(struct scheduler *s, int state)
 {
     rb_execution_context_t *ec = GET_EC();
-    VALUE error = VM_ERRINFO(ec);
+    VALUE error = vm_errinfo(ec);
 
-    for (bool interrupted = false; s->live_count;) {
+    while (api_extras.shutting_down && !phase_closed_p(s)) {
         int interruption;
 
-        if (exit_postponed_p(s)) break; /* api/exit.c */
+        vm_set_errinfo(ec, Qnil);
+        rb_protect(api_extras.shutting_down, (VALUE)s, &interruption);
+        if (!interruption) break;
+
+        state = interruption;
+        error = vm_errinfo(ec);
+    }
+
+    for (bool interrupted = false; live_task_count(s);) {
+        int interruption;
+
+        if (exit_postponed_p(s)) break;
         phase_escalate(s, interrupted);
-        VM_ERRINFO(ec) = Qnil;
+        vm_set_errinfo(ec, Qnil);
         rb_protect(scheduler_cancel_all, (VALUE)s, &interruption);
         if (!interruption || phase_closed_p(s)) continue;
 
         /* A deadlock among the ensure blocks must not hide why they ran. */
         interrupted = true;
-        if (interruption == TAG_RAISE && RTEST(rb_obj_is_kind_of(VM_ERRINFO(ec), rb_eFatal))) continue;
+        if (interruption == TAG_RAISE && RTEST(rb_obj_is_kind_of(vm_errinfo(ec), rb_eFatal))) continue;
         state = interruption;
-        error = VM_ERRINFO(ec);
+        error = vm_errinfo(ec);
     }
 
-    if (!phase_closed_p(s) && !s->live_count) {
-        rb_fiber_task_trim_stacks(SIZE_MAX);
-        while (rb_fiber_task_unmap_stacks()) continue; /* vm/stack_size.c */
-        s->next_trim = NO_DEADLINE;
-        s->trim_left = 0;
-        phase_detach(s, false);
+    if (!phase_closed_p(s) && !live_task_count(s)) {
+        loop_trim_all_stacks(s);
+        scheduler_uninstall(s);
     }
-    VM_ERRINFO(ec) = error;
+    vm_set_errinfo(ec, error);
     return state;
 }
 
-/* The thread's scheduler becomes `scheduler`, which may be of any kind. Core gives
+/* :nodoc: */
+static VALUE
+scheduler_builtin_scheduler(VALUE self)
+{
+    return self;
+}
+
+/* The thread's scheduler is about to become `front`, which may be of any kind. The VM gives
  * nil after closing ours, in case an override of #close never came to it. */
 void
-rb_builtin_scheduler_set(VALUE scheduler)
+rb_builtin_scheduler_set(VALUE front)
 {
-    struct scheduler *s = installable_scheduler(scheduler);
-    int state = NIL_P(scheduler) ? scheduler_shut_down(current_scheduler(), 0) : 0;
+    if (NIL_P(front)) {
+        int state = scheduler_shut_down(current_scheduler(), 0);
 
-    if (state) rb_jump_tag(state);
-    if (s) phase_install(s, GET_THREAD(), scheduler);
+        if (state) rb_jump_tag(state);
+    }
+    else if (scheduler_of(front)) {
+        phase_install(installable_scheduler(front), front);
+    }
+    else {
+        /* A delegator tells what it stands for. Any other proxy shows that at its first hook. */
+        struct scheduler *s = rb_respond_to(front, rb_intern("builtin_scheduler")) ? scheduler_of(rb_funcall(front, rb_intern("builtin_scheduler"), 0)) : NULL;
+
+        if (s && phase_unused_p(s)) phase_install(s, front);
+    }
+}
+
+/* For the caller's block. It must be launched before anything else runs. */
+static struct task *
+scheduler_new_task(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
+{
+    if (!phase_admits_tasks_p(s)) rb_raise(eFiberError, "scheduler is closing");
+    return task_new(s, rb_block_proc(), argc, argv, kw_splat);
+}
+
+/*
+ *  call-seq:
+ *    fiber(*arguments) {|*arguments| ... } -> fiber
+ *
+ *  Runs the block in a new non-blocking fiber, up to its first wait, and
+ *  returns that fiber. This is what Fiber.schedule does.
+ */
+static VALUE
+scheduler_fiber(int argc, VALUE *argv, VALUE self)
+{
+    struct scheduler *s = own_scheduler(self);
+
+    task_pace(s);
+    return task_launch(scheduler_new_task(s, argc, argv, rb_keyword_given_p()));
 }
 
 /*
@@ -278,14 +337,15 @@ scheduler_close(VALUE self)
     struct scheduler *s = initialized_scheduler(self);
     int state = 0;
 
-    if (!s->thread) phase_close_unused(s);
+    if (!scheduler_thread(s)) phase_close_unused(s);
     if (phase_closed_p(s)) return Qnil;
 
     scheduler_check_main(own_scheduler(self), "close");
 
-    bool ending = api_of(s)->thread_failed || VM_DYING(s->thread);
-    bool failing = ending && !scheduler_exiting_well_p(VM_ERRINFO(GET_EC()));
+    bool ending = api_of(s)->thread_failed || vm_dying_p(scheduler_thread(s));
+    bool failing = ending && !scheduler_exiting_well_p(vm_errinfo(GET_EC()));
 
+    if (api_extras.closing) api_extras.closing(s);
     if (!ending) rb_protect(scheduler_drain, (VALUE)s, &state);
     state = scheduler_shut_down(s, state);
     if (state) rb_jump_tag(state);
@@ -294,7 +354,8 @@ scheduler_close(VALUE self)
     failures_forgive(s);
     if (NIL_P(error)) return Qnil;
 
-    VM_ERRINFO(GET_EC()) = Qnil; /* the exit is not its cause */
+    vm_set_errinfo(GET_EC(), Qnil); /* the exit is not its cause */
+    error = exit_disarm(s, error);
     rb_exc_raise(error);
     UNREACHABLE_RETURN(Qnil);
 }
@@ -356,11 +417,12 @@ scheduler_backend(VALUE self)
  *  or a singleton method that overrides one is called as usual.
  */
 static void
-Init_scheduler_class(VALUE cFiber)
+Init_scheduler_class(void)
 {
-#if 0 /* for RDoc */
+    static const struct module module = {.scheduler_size = sizeof(struct api_layer), .task_size = sizeof(struct failure), .initialize = api_initialize};
+
+    api_attachment = module_attach(&module);
     cFiber = rb_define_class("Fiber", rb_cObject);
-#endif
     cScheduler = rb_define_class_under(cFiber, "BuiltinScheduler", rb_cObject);
     rb_define_alloc_func(cScheduler, scheduler_allocate);
     rb_define_method(cScheduler, "initialize", scheduler_initialize, 0);
@@ -370,5 +432,6 @@ Init_scheduler_class(VALUE cFiber)
     rb_define_method(cScheduler, "close", scheduler_close, 0);
     rb_define_method(cScheduler, "closed?", scheduler_closed_p, 0);
     rb_define_method(cScheduler, "scheduler_close", scheduler_scheduler_close, 0);
-    rb_define_method(cScheduler, "fiber", scheduler_fiber, -1); /* in fiber.c */
+    rb_define_method(cScheduler, "fiber", scheduler_fiber, -1);
+    rb_define_method(cScheduler, "builtin_scheduler", scheduler_builtin_scheduler, 0);
 }

@@ -1,6 +1,6 @@
 /* A setting that is a positive number of seconds, or nil for off, which is kept as 0. */
 
-static rb_hrtime_t
+static inline rb_hrtime_t
 period_from_setting(VALUE seconds, const char *name)
 {
     if (NIL_P(seconds)) return 0;
@@ -10,7 +10,7 @@ period_from_setting(VALUE seconds, const char *name)
     return nanoseconds < 1 ? 1 : nanoseconds < (double)INT64_MAX ? (rb_hrtime_t)nanoseconds : INT64_MAX;
 }
 
-static VALUE
+static inline VALUE
 period_to_setting(rb_hrtime_t period)
 {
     return period ? DBL2NUM((double)period / (double)RB_HRTIME_PER_SEC) : Qnil;

@@ -1,88 +1,42 @@
-/* From a Ruby object to its scheduler, and that one's way on and off a thread. */
+/* From a Ruby object to its scheduler, and the phases of that one's life. */
 
-/* Returns false, with errno set, if there is no event queue to be had. */
-static bool
-phase_attach(struct scheduler *s, rb_thread_t *th, VALUE front)
+static void
+phase_installed(struct scheduler *s, struct task *unused)
 {
-    VM_ASSERT(!s->backend && !vm_scheduler(th));
-    s->backend = rb_backend_open();
-    if (!s->backend && rb_gc_for_fd(errno)) s->backend = rb_backend_open();
-    if (!s->backend) return false;
-
-    rb_pool_inbox_notify(s->inbox, loop_wake_backend, s->backend);
-    s->main.base = vm_root(th);
-    if (!s->main.wait) s->main.ec = s->main.base;
-    s->main.locals.identity = th; /* api/identity.c */
-    vm_set_task(s->main.base, &s->main);
-    for (const struct task_wait *wait = s->main.wait; wait; wait = wait->outer) vm_set_task(wait->ec, &s->main);
-
-    s->current = &s->main;
-    s->thread = th;
-    s->front = VM_FRONT(th) = front;
     api_of(s)->phase = PHASE_OPEN;
-    vm_set_scheduler(th, s);
-    RUBY_ATOMIC_SIZE_INC(ruby_builtin_scheduler_count);
-    ticker_start(s); /* core/ticker.c */
-    return true;
 }
 
-/* After this, nothing in the VM leads to `s`. */
 static void
-phase_detach(struct scheduler *s, bool forked)
+phase_removed(struct scheduler *s, struct task *unused)
 {
-    rb_thread_t *th = s->thread;
-
-    VM_ASSERT(!s->live_count && s->current == &s->main);
-    ticker_stop(s, forked); /* core/ticker.c */
-
-    /* A trap handler may be doing this in the middle of a wait. */
-    for (struct task_wait *wait = s->main.wait; wait; wait = wait->outer) {
-        wait_unregister(s, wait);
-        vm_set_task(wait->ec, NULL);
-        if (wait->kind > WAIT_SLEEP) wait->state = WAIT_WOKEN;
-    }
-    task_dequeue(s, &s->main);
-    vm_set_task(s->main.base, NULL);
-    timeouts_release(&s->main); /* core/timeout.c */
-    alarm_stop(&s->blocking->alarm); /* blocking/in_place.c */
-    io_layer_detach(s); /* io/descriptor.c */
-
-    rb_pool_inbox_notify(s->inbox, NULL, NULL);
-    rb_backend_close(s->backend, forked);
-    s->backend = NULL;
-    s->aborting = s->main_interrupted = false;
-
     api_of(s)->phase = PHASE_CLOSED;
-    vm_set_scheduler(th, NULL);
-    VM_FRONT(th) = Qnil;
-    RUBY_ATOMIC_SIZE_DEC(ruby_builtin_scheduler_count);
 }
 
 static void
-phase_install(struct scheduler *s, rb_thread_t *th, VALUE front)
+phase_install(struct scheduler *s, VALUE front)
 {
-    unsigned int proxy_hooks = front == s->self ? 0 : override_survey(front);
+    unsigned int proxy_hooks = front == scheduler_object(s) ? 0 : override_survey(front);
 
-    if (th == GET_THREAD()) rb_fiber_current(); /* gives the root fiber its object */
-    if (s->thread || vm_scheduler(th)) return;  /* the proxy's code has got there first */
+    rb_fiber_current(); /* gives the root fiber its object */
+    if (scheduler_thread(s) || current_scheduler()) return; /* the proxy's code has got there first */
 
     override_reset(s, proxy_hooks);
-    if (!phase_attach(s, th, front)) rb_sys_fail(ruby_backend_name);
+    if (!scheduler_install(s, GET_THREAD(), front)) rb_sys_fail(ruby_backend_name);
 }
 
-/* api/exit.c */
-static struct scheduler *phase_last_proxied; /* on the main thread; it may have been collected since */
-
-/* A scheduler behind a proxy learns that it is installed when the proxy first calls it. */
-static void
-phase_notice_proxy(struct scheduler *s, rb_thread_t *th)
+static inline bool
+phase_unused_p(const struct scheduler *s)
 {
-    VALUE front = VM_FRONT(th);
+    return api_of(s)->phase == PHASE_INITIALIZED;
+}
 
-    if (api_of(s)->phase != PHASE_INITIALIZED || NIL_P(front) || vm_scheduler(th) || !vm_called_through_p(GET_EC(), front)) return;
+/* A proxy makes itself known by passing on a call that the VM has made of it. */
+static void
+phase_notice_proxy(struct scheduler *s)
+{
+    rb_thread_t *th = GET_THREAD();
 
-    phase_install(s, th, front);
-    if (vm_main_thread_p(th)) phase_last_proxied = s; /* api/exit.c */
+    if (phase_unused_p(s) && !NIL_P(vm_front(th)) && !vm_scheduler(th) && vm_calling_front_p(th)) phase_install(s, vm_front(th));
 }
 
 static void
@@ -95,7 +49,7 @@ phase_initialize(struct scheduler *s)
 static void
 phase_close_unused(struct scheduler *s)
 {
-    VM_ASSERT(!s->thread);
+    VM_ASSERT(!scheduler_thread(s));
     api_of(s)->phase = PHASE_CLOSED;
 }
 
@@ -107,17 +61,16 @@ phase_escalate(struct scheduler *s, bool abort)
 
     VM_ASSERT(PHASE_OPEN <= api->phase && api->phase < PHASE_CLOSED);
     api->phase = abort || api->phase == PHASE_ABORTING ? PHASE_ABORTING : api->phase + 1;
-    s->aborting = api->phase == PHASE_ABORTING;
+    scheduler_abort(s, api->phase == PHASE_ABORTING);
 }
 
-/* api/exit.c */
+/* Closing has stopped halfway, and the scheduler is to serve again. */
 static void
-phase_relent(struct scheduler *s)
+phase_reopen(struct scheduler *s)
 {
-    VM_ASSERT(s->backend);
     api_of(s)->phase = PHASE_OPEN;
-    s->aborting = false;
-    VM_FRONT(s->thread) = s->front;
+    scheduler_abort(s, false);
+    scheduler_reinstate(s);
 }
 
 static inline bool
@@ -144,7 +97,7 @@ initialized_scheduler(VALUE self)
     struct scheduler *s = RTYPEDDATA_DATA(self);
 
     if (api_of(s)->phase == PHASE_ALLOCATED) rb_raise(eFiberError, "uninitialized scheduler");
-    phase_notice_proxy(s, GET_THREAD());
+    phase_notice_proxy(s);
     return s;
 }
 
@@ -163,7 +116,7 @@ installed_scheduler(VALUE self)
 {
     struct scheduler *s = open_scheduler(self);
 
-    if (!s->thread) rb_raise(eFiberError, "scheduler is not installed; pass it to Fiber.set_scheduler first");
+    if (!scheduler_thread(s)) rb_raise(eFiberError, "scheduler is not installed; pass it to Fiber.set_scheduler first");
     return s;
 }
 
@@ -181,7 +134,7 @@ own_scheduler(VALUE self)
 static inline bool
 scheduler_drained_p(struct scheduler *s)
 {
-    const struct task *oldest = ccan_list_top(&s->live, struct task, live_node);
+    const struct task *oldest = next_task(s, NULL);
 
-    return !oldest || (phase_cancelling_p(s) && oldest->serial > api_of(s)->cancelled_up_to);
+    return !oldest || (phase_cancelling_p(s) && task_serial(oldest) > api_of(s)->cancelled_up_to);
 }

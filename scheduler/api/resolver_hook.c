@@ -16,7 +16,7 @@ scheduler_address_resolve(VALUE self, VALUE hostname)
 }
 
 static void
-Init_scheduler_resolver_hook(VALUE cScheduler)
+Init_scheduler_resolver_hook(void)
 {
 #if 0 /* for RDoc */
     cFiber = rb_define_class("Fiber", rb_cObject);

@@ -51,7 +51,7 @@ scheduler_io_close(VALUE self, VALUE io)
 }
 
 static void
-Init_scheduler_wait_hooks(VALUE cScheduler)
+Init_scheduler_wait_hooks(void)
 {
 #if 0 /* for RDoc */
     cFiber = rb_define_class("Fiber", rb_cObject);

@@ -4,30 +4,44 @@
  * names, file locks and C libraries. A worker makes the call. Tasks that wait
  * for the very same thing share one. */
 
-#include "scheduler/core/core.h"
+#include "scheduler/io/io.h"
 
-/* blocking/in_place.c */
-/* Interrupts a C call on the scheduler's own thread when a Timeout is due. */
-struct alarm {
-    struct pool_job job;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    bool submitted; /* the pool may know `job` */
+/* nogvl.c */
 
-    /* Under the lock. */
-    struct rb_builtin_call *call; /* that is to be interrupted, if any */
-    rb_hrtime_t wakes_at;         /* when the worker looks at it next; 0 if there is no worker */
+/* One call of rb_nogvl. */
+struct nogvl_call {
+    void *(*function)(void *);
+    void *data;
+    rb_unblock_function_t *unblock;
+    void *unblock_data;
+    int flags;
+
+    bool made;
+    bool unchecked;            /* for interrupts since it was made */
+    void *(*callback)(void *); /* the last that it made into Ruby, if any */
+    struct rb_fiber_scheduler_blocking_operation_state outcome;
 };
 
-struct blocking_layer {
-    struct rb_builtin_call *in_place; /* blocking/in_place.c */
-    struct alarm alarm; /* blocking/in_place.c */
-    bool opened_regular; /* blocking/files.c */
-    st_table *child_lines; /* blocking/child.c */
+/* Where an extra can take part. Each may be NULL. */
+struct nogvl_points {
+    /* May make a call that is not marked as safe for a worker. */
+    void (*unmarked)(struct scheduler *, struct nogvl_call *);
 
-    /* blocking/slow_call.c */
-    rb_hrtime_t threshold; /* 0 when off */
-    st_table *slow_calls;
+    /* What a worker needs of the caller's native thread: NULL, or memory for free(3).
+     * `exchange` gets that on the worker, before the call and again after it. */
+    void *(*lend)(void);
+    void (*exchange)(void *lent);
 };
+
+static inline struct nogvl_points *nogvl_points(void);
+static void nogvl_perform(struct scheduler *s, struct nogvl_call *call);
+static void nogvl_in_place(struct scheduler *s, struct nogvl_call *call);
+static VALUE nogvl_from_hook(struct scheduler *s, VALUE work);
+
+/* child.c */
+static VALUE child_wait(struct scheduler *s, rb_pid_t pid, int flags);
+
+/* resolver.c */
+static VALUE resolver_from_hook(VALUE hostname);
 
 #endif /* SCHEDULER_BLOCKING_H */

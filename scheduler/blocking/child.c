@@ -19,6 +19,18 @@ struct child_wait {
     struct waiter waiter;
 };
 
+struct children {
+    st_table *lines; /* or NULL */
+};
+
+static struct attachment children_attachment;
+
+static inline struct children *
+children_of(const struct scheduler *s)
+{
+    return scheduler_state(s, &children_attachment);
+}
+
 static int
 child_line_compare(st_data_t a, st_data_t b)
 {
@@ -34,18 +46,18 @@ child_line_hash(st_data_t line)
 }
 
 static struct child_line *
-child_line_for(struct blocking_layer *layer, rb_pid_t pid, int flags)
+child_line_for(struct children *children, rb_pid_t pid, int flags)
 {
     static const struct st_hash_type type = {child_line_compare, child_line_hash};
     struct child_line key = {pid, flags}, *line;
 
-    if (!layer->child_lines) layer->child_lines = st_init_table(&type);
-    if (st_lookup(layer->child_lines, (st_data_t)&key, (st_data_t *)&line)) return line;
+    if (!children->lines) children->lines = st_init_table(&type);
+    if (st_lookup(children->lines, (st_data_t)&key, (st_data_t *)&line)) return line;
 
     line = ALLOC(struct child_line);
     *line = key;
     ccan_list_head_init(&line->waiters);
-    st_insert(layer->child_lines, (st_data_t)line, (st_data_t)line);
+    st_insert(children->lines, (st_data_t)line, (st_data_t)line);
     return line;
 }
 
@@ -98,11 +110,11 @@ child_leave(VALUE argument)
     struct child_wait *child = (struct child_wait *)argument;
     st_data_t key = (st_data_t)child->line;
 
-    VM_PINS(GET_EC())--;
+    vm_unpin(GET_EC());
     line_leave(&child->line->waiters, &child->waiter);
     if (line_first(&child->line->waiters)) return Qnil;
 
-    st_delete(child->scheduler->blocking->child_lines, &key, NULL);
+    st_delete(children_of(child->scheduler)->lines, &key, NULL);
     xfree(child->line);
     return Qnil;
 }
@@ -112,18 +124,18 @@ child_wait(struct scheduler *s, rb_pid_t pid, int flags)
 {
     if (flags & WNOHANG) return rb_process_status_wait(pid, flags);
 
-    struct child_wait child = {s, child_line_for(s->blocking, pid, flags)};
-    VALUE scheduler = s->self;
+    struct child_wait child = {s, child_line_for(children_of(s), pid, flags)};
+    VALUE scheduler = scheduler_object(s);
 
-    line_join(&child.line->waiters, &child.waiter, s->current);
-    VM_PINS(GET_EC())++;
+    line_join(&child.line->waiters, &child.waiter, current_task(s));
+    vm_pin(GET_EC());
     VALUE status = rb_ensure(child_await, (VALUE)&child, child_leave, (VALUE)&child);
     RB_GC_GUARD(scheduler);
     return status;
 }
 
-VALUE
-rb_builtin_scheduler_process_wait(rb_pid_t pid, int flags)
+static VALUE
+child_process_wait(VALUE front, rb_pid_t pid, int flags)
 {
     struct scheduler *s = current_scheduler();
     VALUE status = override_call(s, HOOK_PROCESS_WAIT, 2, (VALUE[]){PIDT2NUM(pid), INT2NUM(flags)});
@@ -147,7 +159,29 @@ child_line_after_fork(st_data_t key, st_data_t value, st_data_t survivor)
 }
 
 static void
-children_after_fork(struct scheduler *s, const struct task *survivor)
+children_forked(struct scheduler *s, struct task *survivor)
 {
-    if (s->blocking->child_lines) st_foreach(s->blocking->child_lines, child_line_after_fork, (st_data_t)survivor);
+    if (children_of(s)->lines) st_foreach(children_of(s)->lines, child_line_after_fork, (st_data_t)survivor);
+}
+
+static void
+children_freed(struct scheduler *s, struct task *unused)
+{
+    if (children_of(s)->lines) st_free_table(children_of(s)->lines);
+}
+
+static void
+children_initialize(struct scheduler *s)
+{
+    scheduler_observe(s, MOMENT_FORKED, children_forked);
+    scheduler_observe(s, MOMENT_FREED, children_freed);
+}
+
+static void
+Init_scheduler_children(void)
+{
+    static const struct module module = {.scheduler_size = sizeof(struct children), .initialize = children_initialize};
+
+    children_attachment = module_attach(&module);
+    scheduler_hooks()->process_wait = child_process_wait;
 }

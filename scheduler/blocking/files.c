@@ -54,8 +54,9 @@ file_open_unless_fifo(void *argument)
     return file->type == S_IFIFO ? (VALUE)-1 : file_open_blocking(file);
 }
 
+/* `io`, if any, is about to get the descriptor. What the stat has shown need not be asked again. */
 int
-rb_builtin_scheduler_open(VALUE path, int flags, mode_t mode)
+rb_builtin_scheduler_open(VALUE path, int flags, mode_t mode, struct rb_io *io)
 {
     rb_thread_check_ints();
     path = rb_str_new_frozen(path);
@@ -68,19 +69,9 @@ rb_builtin_scheduler_open(VALUE path, int flags, mode_t mode)
 
         fd = (int)(offload.scheduler ? offload_call(&offload, file_open_blocking, &file, false) : (ssize_t)call_in_place(file_open_blocking, &file));
     }
-    if (current_scheduler()) current_scheduler()->blocking->opened_regular = file.type == S_IFREG;
+    if (io && fd >= 0 && file.type == S_IFREG) io->scheduling.file_kind = FILE_DISK;
     RB_GC_GUARD(path);
     return fd;
-}
-
-/* Follows that call directly. What its stat has shown need not be asked again. */
-bool
-rb_builtin_scheduler_opened_regular(struct rb_io *io)
-{
-    bool regular = current_scheduler()->blocking->opened_regular;
-
-    if (regular) io->scheduling.file_kind = FILE_DISK;
-    return regular;
 }
 
 static VALUE

@@ -15,22 +15,43 @@ struct rb_builtin_call {
     void *(*function)(void *);
     void *data;
     rb_hrtime_t deadline;
-    bool made, called_back;
+    bool made;
+    void *(*callback)(void *); /* the last that it made, if any */
     bool struck; /* under the alarm's lock */
 };
+
+/* Interrupts a C call on the scheduler's own thread when a Timeout is due. */
+struct alarm {
+    struct pool_job job;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool submitted; /* the pool may know `job` */
+
+    /* Under the lock. */
+    struct rb_builtin_call *call; /* that is to be interrupted, if any */
+    rb_hrtime_t wakes_at;         /* when the worker looks at it next; 0 if there is no worker */
+};
+
+struct in_place_state {
+    struct rb_builtin_call *call; /* that is running; NULL during its callbacks */
+    const struct task *overdue;   /* whose Timeout has interrupted a call, and strikes at the next check */
+    struct alarm alarm;
+};
+
+static struct attachment in_place_attachment;
+
+static inline struct in_place_state *
+in_place_of(const struct scheduler *s)
+{
+    return scheduler_state(s, &in_place_attachment);
+}
 
 static void
 alarm_initialize(struct alarm *alarm)
 {
+    *alarm = (struct alarm){0};
     pthread_mutex_init(&alarm->lock, NULL);
     rb_native_cond_initialize(&alarm->changed);
-}
-
-static void
-alarm_after_fork(struct alarm *alarm)
-{
-    *alarm = (struct alarm){0};
-    alarm_initialize(alarm);
 }
 
 /* While it is listed here, the call's thread is in its blocking region. */
@@ -46,7 +67,7 @@ alarm_work(void *argument)
 
         if (call && !call->struck && call->deadline <= now) {
             call->struck = true;
-            rb_threadptr_interrupt(call->scheduler->thread);
+            rb_threadptr_interrupt(scheduler_thread(call->scheduler));
         }
         if (call && !call->struck) alarm->wakes_at = call->deadline;
         if (alarm->wakes_at <= now) break;
@@ -94,49 +115,41 @@ alarm_stop(struct alarm *alarm)
     alarm_await_worker(alarm);
 }
 
-static void
-alarm_free(struct alarm *alarm)
-{
-    alarm_stop(alarm);
-    pthread_mutex_destroy(&alarm->lock);
-    pthread_cond_destroy(&alarm->changed);
-}
-
 void
 rb_builtin_scheduler_call_resume(struct rb_builtin_call *call)
 {
     struct scheduler *s = call->scheduler;
 
-    if (!s->backend) return; /* the callback has forked */
+    if (!scheduler_installed_p(s)) return; /* the callback has forked */
 
-    s->blocking->in_place = call;
-    if (call->deadline != NO_DEADLINE && !call->struck) alarm_set(&s->blocking->alarm, call);
+    in_place_of(s)->call = call;
+    if (call->deadline != NO_DEADLINE && !call->struck) alarm_set(&in_place_of(s)->alarm, call);
 }
 
 static void
 in_place_leave(struct rb_builtin_call *call)
 {
     struct scheduler *s = call->scheduler;
-    struct alarm *alarm = &s->blocking->alarm;
+    struct alarm *alarm = &in_place_of(s)->alarm;
 
-    s->blocking->in_place = NULL;
+    in_place_of(s)->call = NULL;
     if (call->deadline == NO_DEADLINE) return;
 
     pthread_mutex_lock(&alarm->lock);
     alarm->call = NULL;
-    if (call->struck) s->overdue = call->task;
+    if (call->struck) in_place_of(s)->overdue = call->task;
     pthread_mutex_unlock(&alarm->lock);
 }
 
 /* Other tasks may run in a callback, and it may never return. */
 struct rb_builtin_call *
-rb_builtin_scheduler_call_pause(rb_thread_t *th)
+rb_builtin_scheduler_call_pause(rb_thread_t *th, void *(*callback)(void *))
 {
-    struct rb_builtin_call *call = vm_scheduler(th)->blocking->in_place;
+    struct rb_builtin_call *call = in_place_of(vm_scheduler(th))->call;
 
     if (!call) return NULL;
 
-    call->called_back = true;
+    call->callback = callback;
     in_place_leave(call);
     return call;
 }
@@ -163,22 +176,22 @@ in_place_run(void *argument)
 static rb_hrtime_t
 in_place_deadline(const struct task *task)
 {
-    const struct timeout *timeout = task->shields || vm_in_handler_p(GET_EC()) ? NULL : timeouts_first(task);
+    rb_hrtime_t deadline = vm_in_handler_p(GET_EC()) ? NO_DEADLINE : timeouts_deadline(task);
 
-    if (!timeout) return NO_DEADLINE;
+    if (deadline == NO_DEADLINE) return deadline;
 
     rb_hrtime_t soonest = deadline_after(ALARM_GRACE);
-    return timeout->deadline > soonest ? timeout->deadline : soonest;
+    return deadline > soonest ? deadline : soonest;
 }
 
 /* Does as rb_nogvl, but leaves the check for interrupts after the call to the caller. */
 static void *
 in_place_call(struct rb_builtin_call *call, rb_unblock_function_t *unblock, void *unblock_data, int flags)
 {
-    VALUE scheduler = call->scheduler->self;
+    VALUE scheduler = scheduler_object(call->scheduler);
     void *result;
 
-    call->task = call->scheduler->current;
+    call->task = current_task(call->scheduler);
     do {
         if (!(flags & RB_NOGVL_INTR_FAIL)) RUBY_VM_CHECK_INTS(GET_EC());
         call->deadline = in_place_deadline(call->task);
@@ -187,4 +200,54 @@ in_place_call(struct rb_builtin_call *call, rb_unblock_function_t *unblock, void
 
     RB_GC_GUARD(scheduler);
     return result;
+}
+
+static void
+in_place_strike(struct scheduler *s, struct task *task)
+{
+    if (LIKELY(in_place_of(s)->overdue != task)) return;
+
+    in_place_of(s)->overdue = NULL;
+    timeouts_expire(task);
+}
+
+static void
+in_place_forked(struct scheduler *s, struct task *survivor)
+{
+    alarm_initialize(&in_place_of(s)->alarm);
+}
+
+static void
+in_place_removed(struct scheduler *s, struct task *unused)
+{
+    alarm_stop(&in_place_of(s)->alarm);
+}
+
+static void
+in_place_freed(struct scheduler *s, struct task *unused)
+{
+    struct alarm *alarm = &in_place_of(s)->alarm;
+
+    alarm_stop(alarm);
+    pthread_mutex_destroy(&alarm->lock);
+    pthread_cond_destroy(&alarm->changed);
+}
+
+static void
+in_place_initialize(struct scheduler *s)
+{
+    alarm_initialize(&in_place_of(s)->alarm);
+    scheduler_observe(s, MOMENT_CHECK, in_place_strike);
+    scheduler_observe(s, MOMENT_INVITED_CHECK, in_place_strike);
+    scheduler_observe(s, MOMENT_FORKED, in_place_forked);
+    scheduler_observe(s, MOMENT_REMOVED, in_place_removed);
+    scheduler_observe(s, MOMENT_FREED, in_place_freed);
+}
+
+static void
+Init_scheduler_in_place(void)
+{
+    static const struct module module = {.scheduler_size = sizeof(struct in_place_state), .initialize = in_place_initialize};
+
+    in_place_attachment = module_attach(&module);
 }

@@ -10,7 +10,6 @@
  */
 
 #include <netdb.h>
-#include <pthread.h>
 #include <search.h>
 
 /* An inquiry is joined only for this long. After that, its packets may be lost. */
@@ -272,11 +271,11 @@ lookup_await(const struct question *question, const void *key, const char *servi
     struct scheduler *s = current_scheduler();
 
     for (;;) {
-        struct offload offload = {.job.inbox = s->inbox, .scheduler = s, .activity = "lookup", .target = name, .unblock = lookup_withdraw};
+        struct offload offload = {.scheduler = s, .activity = "lookup", .target = name, .unblock = lookup_withdraw};
         struct asker asker = {.job = &offload.job};
 
         offload.unblock_data = &asker;
-        rb_pool_expect(&offload.job);
+        offload_expect(&offload);
 
         int error = lookup_ask(&asker, question, key, service);
         if (error) offload_refuse(error);
@@ -288,4 +287,12 @@ lookup_await(const struct question *question, const void *key, const char *servi
         if (asker.lookup) lookup_release(asker.lookup);
         rb_jump_tag(state);
     }
+}
+
+static void
+Init_scheduler_lookups(void)
+{
+    static const struct module module = {.after_fork = lookups_after_fork};
+
+    module_attach(&module);
 }

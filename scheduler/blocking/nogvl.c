@@ -1,22 +1,30 @@
 /* RB_NOGVL_OFFLOAD_SAFE and the blocking_operation_wait hook. */
 
-struct nogvl_call {
-    void *(*function)(void *);
-    void *data;
-    rb_unblock_function_t *unblock;
-    void *unblock_data;
-    int flags;
-
-    bool made, called_back;
-    bool unchecked; /* for interrupts since it was made */
-    struct rb_fiber_scheduler_blocking_operation_state outcome;
+struct nogvl_task {
+    struct nogvl_call *offered; /* to an override of the hook, which may pass it back */
 };
+
+static struct attachment nogvl_attachment;
+
+static inline struct nogvl_task *
+nogvl_of_task(const struct task *task)
+{
+    return task_state(task, &nogvl_attachment);
+}
+
+static struct nogvl_points nogvl_extras;
+
+static inline struct nogvl_points *
+nogvl_points(void)
+{
+    return &nogvl_extras;
+}
 
 struct nogvl_job {
     struct offload offload;
     const struct nogvl_call *call;
     sigset_t signal_mask;
-    struct library_values library_values; /* core/library_state.c */
+    void *lent;
 };
 
 static void *
@@ -36,10 +44,7 @@ nogvl_run(void *argument)
     struct nogvl_job *job = argument;
     sigset_t own_mask;
 
-    /* core/library_state.c */
-    struct library_values own_values;
-    library_values_borrow(&job->library_values, &own_values);
-
+    if (job->lent) nogvl_extras.exchange(job->lent);
     pthread_sigmask(SIG_SETMASK, &job->signal_mask, &own_mask);
     errno = 0;
 
@@ -47,7 +52,7 @@ nogvl_run(void *argument)
     int error = errno;
 
     pthread_sigmask(SIG_SETMASK, &own_mask, NULL);
-    library_values_return(&job->library_values, &own_values); /* core/library_state.c */
+    if (job->lent) nogvl_extras.exchange(job->lent);
     errno = error;
     return result;
 }
@@ -62,16 +67,18 @@ nogvl_offload(struct scheduler *s, struct nogvl_call *call)
     *offload = (struct offload){.scheduler = s, .activity = "offload", .target = Qnil, .unblock = call->unblock, .unblock_data = call->unblock_data, .foreign = true};
     job.call = call;
     pthread_sigmask(SIG_BLOCK, NULL, &job.signal_mask);
-    library_values_get(&job.library_values); /* core/library_state.c */
-    if (offload_submit(offload, nogvl_run, &job)) return;
+    job.lent = nogvl_extras.lend ? nogvl_extras.lend() : NULL;
 
-    call->made = true;
-    int state = offload_finish(offload);
+    call->made = offload_submit(offload, nogvl_run, &job) == 0;
+    int state = call->made ? offload_finish(offload) : 0;
+
+    free(job.lent);
+    if (!call->made) return;
     if (state && (offload->abandoned || !(call->flags & RB_NOGVL_INTR_FAIL))) rb_jump_tag(state);
 
     /* Such a caller checks for interrupts itself, and takes NULL for "not called". */
     if (state) offload_postpone(offload, state, false);
-    call->called_back = offload->called_back;
+    call->callback = offload->callback;
     call->outcome.result = offload->job.started ? offload->job.result : NULL;
     call->outcome.saved_errno = offload->job.error;
 }
@@ -84,7 +91,7 @@ nogvl_in_place(struct scheduler *s, struct nogvl_call *call)
 
     call->outcome.result = in_place_call(&here, call->unblock, call->unblock_data, call->flags);
     call->outcome.saved_errno = errno;
-    call->called_back = here.called_back;
+    call->callback = here.callback;
     call->made = call->unchecked = true;
 }
 
@@ -100,7 +107,7 @@ nogvl_offer(VALUE argument)
     struct nogvl_call *call = offer->call;
 
     /* As a brief one, so that an override can also simply call the work. */
-    return rb_fiber_scheduler_blocking_operation_wait(offer->task->scheduler->front, call->function, call->data, call->unblock, call->unblock_data,
+    return rb_fiber_scheduler_blocking_operation_wait(task_scheduler(offer->task)->front, call->function, call->data, call->unblock, call->unblock_data,
                                                       call->flags | RB_NOGVL_BRIEF, &call->outcome);
 }
 
@@ -109,49 +116,48 @@ nogvl_withdraw_offer(VALUE argument)
 {
     const struct nogvl_offer *offer = (struct nogvl_offer *)argument;
 
-    offer->task->offered_call = offer->outer;
-    VM_PINS(GET_EC())--;
+    nogvl_of_task(offer->task)->offered = offer->outer;
+    vm_unpin(GET_EC());
     return Qnil;
 }
 
+/* Makes the call in a worker, or through an override of the hook. */
 static void
 nogvl_perform(struct scheduler *s, struct nogvl_call *call)
 {
-    struct nogvl_offer offer = {s->current, call, s->current->offered_call};
-    VALUE scheduler = s->self;
+    struct nogvl_offer offer = {current_task(s), call, nogvl_of_task(current_task(s))->offered};
+    VALUE scheduler = scheduler_object(s);
 
     if (!override_applies_p(s, HOOK_BLOCKING_OPERATION_WAIT)) {
         nogvl_offload(s, call);
         return;
     }
 
-    s->current->offered_call = call;
-    VM_PINS(GET_EC())++;
+    nogvl_of_task(current_task(s))->offered = call;
+    vm_pin(GET_EC());
     rb_ensure(nogvl_offer, (VALUE)&offer, nogvl_withdraw_offer, (VALUE)&offer);
     call->made = true;
     RB_GC_GUARD(scheduler);
 }
 
-#include "scheduler/blocking/slow_call.c"
-
-/* Returns false if rb_nogvl is to make the call itself. */
-bool
-rb_builtin_scheduler_nogvl(void *(*function)(void *), void *data, rb_unblock_function_t *unblock, void *unblock_data, int flags, void **result)
+/* Returns Qundef if rb_nogvl is to make the call itself. */
+static VALUE
+nogvl_dispatch(VALUE front, void *(*function)(void *), void *data, rb_unblock_function_t *unblock, void *unblock_data, int flags,
+               struct rb_fiber_scheduler_blocking_operation_state *outcome)
 {
     struct scheduler *s = current_scheduler();
     struct nogvl_call call = {function, data, unblock, unblock_data, flags};
 
-    if (flags & RB_NOGVL_BRIEF || scheduler_blocking_p(s)) return false;
+    if (flags & RB_NOGVL_BRIEF || scheduler_blocking_p(s)) return Qundef;
 
     if (flags & RB_NOGVL_OFFLOAD_SAFE) nogvl_perform(s, &call);
-    else if (s->blocking->threshold) slow_call_perform(s, &call); /* blocking/slow_call.c */
-    if (!call.made && !ccan_list_empty(&s->current->timeouts)) nogvl_in_place(s, &call);
-    if (!call.made) return false;
+    else if (nogvl_extras.unmarked) nogvl_extras.unmarked(s, &call);
+    if (!call.made && timeouts_deadline(current_task(s)) != NO_DEADLINE) nogvl_in_place(s, &call);
+    if (!call.made) return Qundef;
 
     if (call.unchecked && !(flags & RB_NOGVL_INTR_FAIL)) vm_check_interrupts_blocking(GET_EC());
-    *result = call.outcome.result;
-    errno = call.outcome.saved_errno;
-    return true;
+    *outcome = call.outcome;
+    return Qnil;
 }
 
 /* Ruby code needs a Ruby thread. */
@@ -188,9 +194,9 @@ ruby_work_stop(VALUE thread)
 static VALUE
 nogvl_from_hook(struct scheduler *s, VALUE work)
 {
-    struct nogvl_call *call = s->current->offered_call;
+    struct nogvl_call *call = nogvl_of_task(current_task(s))->offered;
 
-    /* Core's own work, passed on by an override. */
+    /* The VM's own work, passed on by an override. */
     if (call && !call->made && vm_c_proc_p(work)) {
         nogvl_offload(s, call);
         return call->made ? Qnil : rb_funcall(work, idCall, 0);
@@ -200,4 +206,26 @@ nogvl_from_hook(struct scheduler *s, VALUE work)
 
     VALUE thread = rb_thread_create(ruby_work_run, (void *)work);
     return rb_ensure(ruby_work_value, thread, ruby_work_stop, thread);
+}
+
+/* The parent's main task may have been in the middle of an offer. */
+static void
+nogvl_forked(struct scheduler *s, struct task *survivor)
+{
+    if (survivor != main_task(s)) nogvl_of_task(main_task(s))->offered = NULL;
+}
+
+static void
+nogvl_initialize(struct scheduler *s)
+{
+    scheduler_observe(s, MOMENT_FORKED, nogvl_forked);
+}
+
+static void
+Init_scheduler_nogvl(void)
+{
+    static const struct module module = {.task_size = sizeof(struct nogvl_task), .initialize = nogvl_initialize};
+
+    nogvl_attachment = module_attach(&module);
+    scheduler_hooks()->nogvl = nogvl_dispatch;
 }

@@ -225,11 +225,18 @@ rb_builtin_scheduler_start_lookup(const char *node, const char *service, const s
 
     *request = (struct async_asker){{.answered = async_asker_answered, .ticket = ticket}, result, status, done, data};
     resolver_pose(&question, node, service, hints);
-    current_scheduler()->stats.offloads++;
+    offload_count(current_scheduler());
 
     int error = lookup_ask(&request->asker, &question, node, service);
     if (error) free(request);
     return error;
+}
+
+/* Whether ext/socket may bring its questions here, rather than to an override of address_resolve. */
+bool
+rb_builtin_scheduler_resolves_p(void)
+{
+    return !override_applies_p(current_scheduler(), HOOK_ADDRESS_RESOLVE);
 }
 
 /* The hook itself. */

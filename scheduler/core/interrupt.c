@@ -2,18 +2,6 @@
 
 static VALUE mask_everything;
 
-/* Returns false if it is ending already. The caller's own task unwinds at once. */
-static bool
-task_kill(struct task *task)
-{
-    if (task->life != TASK_LIVE) return false;
-
-    task_advance(task, TASK_KILLED);
-    if (task_is_caller_p(task)) vm_unwind_task(GET_EC());
-    task_interrupt(task, RUBY_FATAL_TASK_KILLED);
-    return true;
-}
-
 /* Fiber#raise, and Fiber#kill, which passes RUBY_FATAL_TASK_KILLED first and then,
  * for a fiber that a task has resumed, nil. False leaves the matter to cont.c. */
 bool
@@ -48,7 +36,7 @@ bool
 rb_builtin_scheduler_redirect_interrupt(rb_thread_t *th, VALUE error)
 {
     struct scheduler *s = vm_scheduler(th);
-    struct task *task = &s->main;
+    struct task *task = s->main;
 
     if (vm_stream_closed_p(th, error)) task = task_holding_thread(s);
     if (task == s->current) return false;
@@ -79,39 +67,38 @@ static void
 interrupt_preempt(struct scheduler *s)
 {
     rb_thread_t *th = s->thread;
-    enum rb_thread_status status = VM_STATUS(th);
+    enum rb_thread_status status = vm_status(th);
 
     s->preempted.task = s->current;
     s->preempted.blocks_thread = vm_thread_blocking_p(th);
     s->preempted.woken = false;
-    VM_STATUS(th) = THREAD_RUNNABLE;
+    vm_set_status(th, THREAD_RUNNABLE);
     rb_ensure(preemption_begin, (VALUE)s, preemption_end, (VALUE)s);
-    if (!s->preempted.woken) VM_STATUS(th) = status;
+    if (!s->preempted.woken) vm_set_status(th, status);
 }
 
 /* Called at each interrupt check. Returns whether signals are another task's business. */
 bool
-rb_builtin_scheduler_check_interrupts(rb_thread_t *th, bool signals, bool blocking)
+rb_builtin_scheduler_check_interrupts(rb_thread_t *th, bool signals, bool invited)
 {
     struct scheduler *s = vm_scheduler(th);
-    bool in_main = s->current == &s->main;
+    bool in_main = s->current == s->main;
 
     if (!in_main) {
-        if (signals && vm_signals_waiting_p(th) && !vm_in_trap_p(s->main.ec)) s->main_interrupted = true;
-        if (s->main_interrupted && !vm_in_trap_p(VM_RUNNING(th)) && VM_STATUS(th) != THREAD_KILLED) interrupt_preempt(s);
+        if (signals && vm_signals_waiting_p(th) && !vm_in_trap_p(s->main->ec)) s->main_interrupted = true;
+        if (s->main_interrupted && !vm_in_trap_p(vm_running(th)) && vm_status(th) != THREAD_KILLED) interrupt_preempt(s);
     }
 
-    /* core/timeout.c */
-    if (UNLIKELY(s->overdue == s->current)) {
-        s->overdue = NULL;
-        timeouts_expire(s->current);
-    }
-
-    /* core/ticker.c */
     /* The main task's handlers come first. */
-    if (!(in_main && signals)) observe(s, blocking ? OBSERVE_BLOCKING_INTERRUPT : OBSERVE_INTERRUPT);
-
+    if (!(in_main && signals)) observers_tell(s, invited ? MOMENT_INVITED_CHECK : MOMENT_CHECK, s->current);
+    if (UNLIKELY(s->reviewer)) s->reviewer(s->current);
     return !in_main;
+}
+
+void
+rb_builtin_scheduler_interrupts_checked(rb_thread_t *th)
+{
+    observers_tell(vm_scheduler(th), MOMENT_CHECKED, vm_scheduler(th)->current);
 }
 
 struct shield {
@@ -141,8 +128,8 @@ shield_lower(VALUE argument)
     VM_ASSERT(shield->task->shields > 0);
     shield->task->shields--;
     shield->task->abortable_shields -= shield->abortable;
-    rb_ary_pop(VM_MASKS(th));
-    vm_recheck_interrupts(th, VM_RUNNING(th));
+    rb_ary_pop(vm_masks(th));
+    vm_recheck_interrupts(th, vm_running(th));
     return Qnil;
 }
 
@@ -156,7 +143,7 @@ rb_builtin_scheduler_shield(VALUE (*function)(VALUE), VALUE argument, bool abort
     struct shield shield = {s->current, abortable, function, argument};
     VALUE scheduler = s->self;
 
-    rb_ary_push(VM_MASKS(s->thread), mask_everything);
+    rb_ary_push(vm_masks(s->thread), mask_everything);
     s->current->shields++;
     s->current->abortable_shields += abortable;
 

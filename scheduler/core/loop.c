@@ -7,12 +7,6 @@
 /* Between rounds that are shorter than this, a poll would be most of the work. */
 #define POLL_INTERVAL (20 * RB_HRTIME_PER_USEC)
 
-/* macOS refuses much longer timeouts (Go's runtime/netpoll_kqueue.go). */
-#define LONGEST_SLEEP (1000000 * RB_HRTIME_PER_SEC)
-
-/* The pace of whatever has no event to wait for. */
-#define PROBE_INTERVAL (10 * RB_HRTIME_PER_MSEC)
-
 /* Stacks that nobody has needed for this long are given back, a batch at a time
  * so that events are not kept waiting. */
 #define TRIM_PERIOD (200 * RB_HRTIME_PER_MSEC)
@@ -29,7 +23,7 @@ loop_fire_timers(struct scheduler *s, rb_hrtime_t now)
             wait_wake(s, wait, WAIT_TIMED_OUT);
         }
         else {
-            task_enqueue(s, wait->task); /* to raise a Timeout, for which the timer was set */
+            task_enqueue(s, wait->task); /* the timer was set for a Timeout, or for a review */
         }
     }
 }
@@ -44,7 +38,7 @@ static void
 loop_trim_stacks(struct scheduler *s, rb_hrtime_t now)
 {
     if (now < s->next_trim) return;
-    if (!s->trim_left && rb_fiber_task_unmap_stacks()) return; /* vm/stack_size.c */
+    if (!s->trim_left && rb_fiber_task_unmap_stacks()) return;
 
     if (!s->trim_left) s->trim_left = rb_fiber_task_spare_stacks(true);
 
@@ -52,6 +46,15 @@ loop_trim_stacks(struct scheduler *s, rb_hrtime_t now)
     rb_fiber_task_trim_stacks(batch);
     s->trim_left -= batch;
     if (!s->trim_left) s->next_trim = batch || rb_fiber_task_spare_stacks(false) ? now + TRIM_PERIOD : NO_DEADLINE;
+}
+
+static void
+loop_trim_all_stacks(struct scheduler *s)
+{
+    rb_fiber_task_trim_stacks(SIZE_MAX);
+    while (rb_fiber_task_unmap_stacks()) continue;
+    s->next_trim = NO_DEADLINE;
+    s->trim_left = 0;
 }
 
 static void
@@ -68,6 +71,34 @@ loop_collect_jobs(struct scheduler *s)
     if (s->job_count) rb_pool_inbox_collect(s->inbox, loop_receive_job);
 }
 
+static void
+loop_set_dispatcher(struct scheduler *s, const struct dispatcher *dispatcher)
+{
+    s->dispatcher = dispatcher;
+}
+
+/* As rb_backend_watch. */
+static int
+loop_watch(struct scheduler *s, int fd, uint32_t tag, int previous, int events)
+{
+    errno = EBADF;
+    return s->installed ? rb_backend_watch(s->backend, fd, tag, previous, events) : -1;
+}
+
+/* Numbers the batches of events. */
+static inline size_t
+loop_poll_serial(const struct scheduler *s)
+{
+    return s->poll_serial;
+}
+
+/* Makes the next loop_gather ask the backend, however lately that was asked. */
+static inline void
+loop_hasten_poll(struct scheduler *s)
+{
+    s->next_poll = 0;
+}
+
 /* Returns false, with errno set, if there is no new queue to be had. */
 static bool
 loop_renew_backend(struct scheduler *s, bool lost)
@@ -75,7 +106,7 @@ loop_renew_backend(struct scheduler *s, bool lost)
     if (rb_backend_renew(s->backend, lost) < 0) return false;
 
     s->loss_reported = false;
-    if (s->callbacks.rewatch) s->callbacks.rewatch(s);
+    if (s->dispatcher) s->dispatcher->rewatch(s);
     return true;
 }
 
@@ -83,8 +114,8 @@ loop_renew_backend(struct scheduler *s, bool lost)
 static void
 loop_receive(struct scheduler *s, int count)
 {
-    s->stats.polls++;
-    if (count > 0) s->callbacks.dispatch(s, s->events, count);
+    s->poll_serial++;
+    if (count > 0) s->dispatcher->dispatch(s, s->events, count);
 
     /* Some C library has closed descriptors that were not its own. */
     if (count < 0 && !loop_renew_backend(s, true)) {
@@ -96,7 +127,7 @@ loop_receive(struct scheduler *s, int count)
         /* Jobs and timers need no queue, and tasks that the first error has cancelled must get to end. */
         if (s->watch_count && !(s->loss_reported && s->ready_count)) {
             s->loss_reported = true;
-            task_interrupt(&s->main, error);
+            task_interrupt(s->main, error);
         }
     }
     loop_collect_jobs(s);
@@ -126,13 +157,24 @@ loop_gather(struct scheduler *s)
     loop_trim_stacks(s, now);
 }
 
+/* Calls `function` without the GVL. Any thread that makes a task ready, or interrupts
+ * this one, calls `wake`. If an interrupt is pending, no call is made. */
+static void
+loop_doze(struct scheduler *s, rb_blocking_function_t *function, void *argument, rb_unblock_function_t *wake, void *wake_data)
+{
+    s->sleeping = true;
+    rb_thread_task_without_gvl(function, argument, wake, wake_data, true);
+    s->sleeping = false;
+}
+
 struct loop_sleep {
     struct scheduler *scheduler;
     const struct timespec *timeout;
     int count;
 
-    /* core/ticker.c */
-    void (*observer)(struct scheduler *, enum observation); /* another thread may change the scheduler's */
+    /* Of MOMENT_AWAKE. Another thread may change the scheduler's own list meanwhile. */
+    int observer_count;
+    observer_t *observers[MOST_OBSERVERS];
 };
 
 static VALUE
@@ -142,7 +184,7 @@ loop_sleep_without_gvl(void *argument)
     struct scheduler *s = sleep->scheduler;
 
     sleep->count = rb_backend_wait(s->backend, sleep->timeout, s->events);
-    if (sleep->observer) sleep->observer(s, OBSERVE_AWAKE); /* core/ticker.c */
+    for (int i = sleep->observer_count; i-- > 0;) sleep->observers[i](s, NULL);
     return Qnil;
 }
 
@@ -161,13 +203,11 @@ loop_sleep_in_backend(struct scheduler *s, const rb_hrtime_t *duration)
     if (s->ready_count) return;
 
     struct timespec timeout;
-    struct loop_sleep sleep = {s, rb_hrtime2timespec(&timeout, duration)};
+    struct loop_sleep sleep = {s, rb_hrtime2timespec(&timeout, duration), 0, s->observer_counts[MOMENT_AWAKE]};
 
-    sleep.observer = s->observer; /* core/ticker.c */
-    s->sleeping = true;
-    observe(s, OBSERVE_SLEEPING); /* core/ticker.c */
-    rb_thread_task_without_gvl(loop_sleep_without_gvl, &sleep, loop_wake_backend, s->backend, true);
-    s->sleeping = false;
+    MEMCPY(sleep.observers, s->observers[MOMENT_AWAKE], observer_t *, sleep.observer_count);
+    observers_tell(s, MOMENT_SLEEPING, s->current);
+    loop_doze(s, loop_sleep_without_gvl, &sleep, loop_wake_backend, s->backend);
     loop_receive(s, sleep.count);
 }
 
@@ -180,26 +220,26 @@ loop_sleep_as_thread(struct scheduler *s, const rb_hrtime_t *duration)
     bool deadlockable = !duration && !s->sleeper_count;
 
     /* A blocking fiber that can never get its Mutex is told so, as under any scheduler. */
-    if (deadlockable && s->main.wait->kind == WAIT_BLOCKING_LOCK && rb_thread_task_others_stuck_p(s->thread)) {
-        wait_wake(s, s->main.wait, WAIT_TIMED_OUT);
+    if (deadlockable && s->main->wait->kind == WAIT_BLOCKING_LOCK && rb_thread_task_others_stuck_p(s->thread)) {
+        wait_wake(s, s->main->wait, WAIT_TIMED_OUT);
         return;
     }
 
     s->sleeping = true;
-    observe(s, OBSERVE_SLEEPING); /* core/ticker.c */
+    observers_tell(s, MOMENT_SLEEPING, s->current);
     rb_thread_task_sleep(s->thread, duration, deadlockable);
     s->sleeping = false;
 }
 
-static bool spin_before_sleep(struct scheduler *s); /* core/spin.c */
-
 static void
 loop_sleep(struct scheduler *s)
 {
+    VM_ASSERT(s->current == s->main && s->main->wait);
+    observers_tell(s, MOMENT_IDLE, s->current);
+    if (s->ready_count || s->main->wait->state != WAIT_PENDING || vm_interrupt_due_p(s->main->wait->ec)) return;
+
     rb_hrtime_t deadline = timer_next_deadline(s), remaining, *duration = NULL;
 
-    VM_ASSERT(s->current == &s->main && s->main.wait);
-    if (spin_before_sleep(s)) return; /* core/spin.c */
     if (earlier(deadline, s->next_trim) != NO_DEADLINE) {
         rb_hrtime_t now = rb_hrtime_now();
 
@@ -209,13 +249,8 @@ loop_sleep(struct scheduler *s)
         if (deadline != NO_DEADLINE) duration = &remaining;
     }
 
-    bool in_backend = s->watch_count || s->job_count;
-
-    /* core/slice.c */
-    /* The ticker must hear when a timer ends the sleep, before the GVL is back. */
-    if (s->punctual && duration) in_backend = true;
-
-    if (in_backend) {
+    /* Only there can an observer hear that a timer has ended the sleep, before the GVL is back. */
+    if (s->watch_count || s->job_count || (duration && s->observer_counts[MOMENT_AWAKE])) {
         loop_sleep_in_backend(s, duration);
     }
     else if (!duration || *duration) {
@@ -227,11 +262,11 @@ loop_sleep(struct scheduler *s)
 static void
 loop_begin_round(struct scheduler *s)
 {
-    observe(s, OBSERVE_ROUND); /* core/ticker.c */
+    observers_tell(s, MOMENT_ROUND, s->current);
     if (s->ready_count) {
         loop_gather(s);
     }
-    else if (s->current == &s->main) {
+    else if (s->current == s->main) {
         loop_sleep(s);
     }
     s->round_left = s->ready_count;
@@ -241,14 +276,13 @@ loop_begin_round(struct scheduler *s)
 static inline struct task *
 loop_next(struct scheduler *s)
 {
-    if (UNLIKELY(s->main_interrupted)) return &s->main;
+    if (UNLIKELY(s->main_interrupted)) return s->main;
     if (!s->round_left || !s->ready_count) loop_begin_round(s);
 
     struct task *task = ccan_list_top(&s->ready, struct task, ready_node);
-    if (!task) return &s->main;
+    if (!task) return s->main;
 
     task_dequeue(s, task);
     s->round_left--;
-    prefetch_ready(s); /* core/prefetch.c */
     return task;
 }

@@ -38,6 +38,26 @@ rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void *
     return true;
 }
 
+/* Counts a call that has gone to a worker. */
+static inline void
+offload_count(struct scheduler *s)
+{
+    s->offload_count++;
+}
+
+static inline struct pool_inbox *
+offload_inbox(const struct scheduler *s)
+{
+    return s->inbox;
+}
+
+/* Whether it is inside a callback from a worker. */
+static inline bool
+offload_serving_p(const struct task *task)
+{
+    return task->serving;
+}
+
 static VALUE
 offload_run_callback(VALUE argument)
 {
@@ -53,18 +73,18 @@ offload_run_interrupted_callback(VALUE argument)
 {
     struct offload *offload = (struct offload *)argument;
     rb_thread_t *th = GET_THREAD();
-    VALUE masks = rb_ary_dup(VM_MASKS(th));
+    VALUE masks = rb_ary_dup(vm_masks(th));
     int state;
 
-    offload->reminds = false;
-    if (rb_ary_entry(masks, -1) == mask_everything) rb_ary_pop(VM_MASKS(th));
-    rb_ary_unshift(VM_INTERRUPTS(th), offload->error);
+    offload->error_pending = false;
+    if (rb_ary_entry(masks, -1) == mask_everything) rb_ary_pop(vm_masks(th));
+    rb_ary_unshift(vm_interrupts(th), offload->error);
     vm_recheck_interrupts(th, GET_EC());
 
     VALUE result = rb_protect(offload_run_callback, (VALUE)&offload->job, &state);
-    rb_ary_replace(VM_MASKS(th), masks);
-    offload->taken = !RARRAY_LEN(VM_INTERRUPTS(th)) || RARRAY_AREF(VM_INTERRUPTS(th), 0) != offload->error;
-    if (!offload->taken) rb_ary_shift(VM_INTERRUPTS(th));
+    rb_ary_replace(vm_masks(th), masks);
+    offload->error_taken = !RARRAY_LEN(vm_interrupts(th)) || RARRAY_AREF(vm_interrupts(th), 0) != offload->error;
+    if (!offload->error_taken) rb_ary_shift(vm_interrupts(th));
     if (state) rb_jump_tag(state);
     return result;
 }
@@ -78,16 +98,16 @@ offload_serve_callback(struct offload *offload)
     int state;
 
     task->serving = offload;
-    offload->called_back |= !offload->reminds;
+    if (!offload->error_pending) offload->callback = job->callback;
 
-    VALUE result = offload->reminds ? rb_protect(offload_run_interrupted_callback, (VALUE)offload, &state) : rb_protect(offload_run_callback, (VALUE)job, &state);
+    VALUE result = offload->error_pending ? rb_protect(offload_run_interrupted_callback, (VALUE)offload, &state) : rb_protect(offload_run_callback, (VALUE)job, &state);
 
     task->serving = outer;
     offload->abandoned = state;
     if (state) offload->unblock = NULL; /* there will be no call left to stop */
     rb_pool_answer(job, state ? NULL : (void *)result);
     if (state) rb_jump_tag(state);
-    offload->errinfo = VM_ERRINFO(GET_EC());
+    offload->errinfo = vm_errinfo(GET_EC());
 }
 
 static void
@@ -145,7 +165,7 @@ offload_await_shielded(VALUE argument)
 {
     const struct offload *offload = (struct offload *)argument;
 
-    return offload->scheduler->backend ? rb_builtin_scheduler_shield(offload_await, argument, false) : offload_await(argument);
+    return offload->scheduler->installed ? rb_builtin_scheduler_shield(offload_await, argument, false) : offload_await(argument);
 }
 
 /* Waits for a job that is under way, and returns the tag of an exception that came
@@ -160,10 +180,10 @@ offload_finish(struct offload *offload)
 
     VM_ASSERT(offload->job.inbox == s->inbox);
     s->job_count++;
-    s->stats.offloads++;
-    offload->errinfo = VM_ERRINFO(ec);
+    offload_count(s);
+    offload->errinfo = vm_errinfo(ec);
 
-    VM_PINS(ec)++;
+    vm_pin(ec);
     while (!offload->done) {
         int interruption; /* after the first, only from a trap handler or a callback */
 
@@ -173,17 +193,17 @@ offload_finish(struct offload *offload)
         state = interruption;
         offload->wait = NULL;
         offload->cancelling = true;
-        offload->taken = false;
-        offload->error = VM_ERRINFO(ec);
-        VM_ERRINFO(ec) = offload->errinfo;
-        offload->reminds = offload->foreign && (state == TAG_RAISE || offload->error == RUBY_FATAL_TASK_KILLED);
+        offload->error_taken = false;
+        offload->error = vm_errinfo(ec);
+        vm_set_errinfo(ec, offload->errinfo);
+        offload->error_pending = offload->foreign && (state == TAG_RAISE || offload->error == RUBY_FATAL_TASK_KILLED);
     }
-    VM_PINS(ec)--;
+    vm_unpin(ec);
 
     s->job_count--;
     RB_GC_GUARD(scheduler);
-    if (offload->taken) state = 0;
-    VM_ERRINFO(ec) = state ? offload->error : offload->errinfo;
+    if (offload->error_taken) state = 0;
+    vm_set_errinfo(ec, state ? offload->error : offload->errinfo);
     return state;
 }
 
@@ -196,8 +216,16 @@ offload_postpone(const struct offload *offload, int state, bool until_wait)
 
     if (state != TAG_RAISE && offload->error != RUBY_FATAL_TASK_KILLED) rb_jump_tag(state);
 
-    VM_ERRINFO(GET_EC()) = Qnil;
+    vm_set_errinfo(GET_EC(), Qnil);
     if (!(until_wait && timeouts_postpone(task, offload->error))) task_interrupt(task, offload->error);
+}
+
+/* For a job that somebody else will end with rb_pool_fulfil. */
+static void
+offload_expect(struct offload *offload)
+{
+    offload->job = (struct pool_job){.inbox = offload->scheduler->inbox};
+    rb_pool_expect(&offload->job);
 }
 
 /* Returns 0, or an errno if no worker can be had. */
@@ -205,14 +233,12 @@ static int
 offload_submit(struct offload *offload, void *(*function)(void *), void *data)
 {
     offload->job = (struct pool_job){.function = function, .data = data, .inbox = offload->scheduler->inbox, .may_call_back = offload->foreign};
-    offload->cancelling = offload->reminds = offload->taken = offload->done = false;
+    offload->cancelling = offload->error_pending = offload->error_taken = offload->done = false;
 
     /* A library may hold a lock across its callback that only the same thread can take again. */
     struct offload *outer = offload->foreign ? offload->scheduler->current->serving : NULL;
     return outer ? rb_pool_submit_within(&offload->job, &outer->job) : rb_pool_submit(&offload->job);
 }
-
-NORETURN(static void offload_refuse(int error));
 
 static void
 offload_refuse(int error)
@@ -249,7 +275,6 @@ offload_worthwhile_p(const struct scheduler *s)
     return s->live_count > 0;
 }
 
-/* blocking/files.c */
 /* Has a worker make a system call that signals interrupt. One that `ends_by_itself`
  * is better made in place than refused. */
 static ssize_t

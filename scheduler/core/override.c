@@ -1,22 +1,5 @@
-/* Whether Ruby code overrides a hook, and calling it if so. Core otherwise goes
+/* Whether Ruby code overrides a hook, and calling it if so. The VM otherwise goes
  * straight to the C function. Behind a proxy, every hook that it has counts. */
-
-enum hook {
-    HOOK_KERNEL_SLEEP,
-    HOOK_BLOCK,
-    HOOK_UNBLOCK,
-    HOOK_IO_WAIT,
-    HOOK_IO_SELECT,
-    HOOK_IO_READ,
-    HOOK_IO_WRITE,
-    HOOK_IO_PREAD,
-    HOOK_IO_PWRITE,
-    HOOK_IO_CLOSE,
-    HOOK_PROCESS_WAIT,
-    HOOK_ADDRESS_RESOLVE,
-    HOOK_BLOCKING_OPERATION_WAIT,
-    HOOK_COUNT
-};
 
 static ID hook_ids[HOOK_COUNT];
 
@@ -94,14 +77,4 @@ static inline VALUE
 override_call(struct scheduler *s, enum hook hook, int argc, const VALUE *argv)
 {
     return override_applies_p(s, hook) ? rb_funcallv(s->front, hook_ids[hook], argc, argv) : Qundef;
-}
-
-bool
-rb_builtin_scheduler_overrides_p(ID name)
-{
-    int hook = 0;
-
-    while (hook < HOOK_COUNT - 1 && hook_ids[hook] != name) hook++;
-    VM_ASSERT(hook_ids[hook] == name);
-    return override_applies_p(current_scheduler(), hook);
 }

@@ -2,10 +2,10 @@
  *
  * An unblock can come before the wait that it is meant for, in three ways:
  *
- * - Core has joined a wait queue, and Ruby code runs before it parks. The
+ * - The VM has joined a wait queue, and Ruby code runs before it parks. The
  *   blocker is kept in `early_wake`.
  * - That Ruby code is an override of the hook, and may wait for other things
- *   first. So core's wait is *announced*, and each unblock that finds nobody
+ *   first. So the VM's wait is *announced*, and each unblock that finds nobody
  *   waiting for its blocker counts for every open announcement.
  * - Ruby code calls both hooks itself. To it the blocker is only a remark, so
  *   its unblock leaves a `permit` for its next block, whatever that names.
@@ -65,13 +65,13 @@ announcement_end(VALUE argument)
 {
     const struct announcement *call = (struct announcement *)argument;
 
-    VM_PINS(GET_EC())--;
+    vm_unpin(GET_EC());
     call->task->announced = call->outer;
     call->task->strays_seen = call->outer_seen;
     return Qnil;
 }
 
-/* Calls an override as core starts to wait for `blocker` (Qundef: for nothing).
+/* Calls an override as the VM starts to wait for `blocker` (Qundef: for nothing).
  * Returns false if none applies. */
 static inline bool
 sync_announce(struct scheduler *s, VALUE blocker, enum hook hook, int argc, const VALUE *argv)
@@ -85,7 +85,7 @@ sync_announce(struct scheduler *s, VALUE blocker, enum hook hook, int argc, cons
     task->announced = blocker;
     task->strays_seen = task->strays;
     task->timed_out = false;
-    VM_PINS(GET_EC())++; /* core's wait queue points into it */
+    vm_pin(GET_EC()); /* the VM's wait queue points into it */
     rb_ensure(announcement_call, (VALUE)&call, announcement_end, (VALUE)&call);
     RB_GC_GUARD(scheduler);
     return true;
@@ -94,7 +94,7 @@ sync_announce(struct scheduler *s, VALUE blocker, enum hook hook, int argc, cons
 static inline void
 sync_wake(struct scheduler *s, struct task_wait *wait)
 {
-    /* Core has spent this wake-up on the fiber, so it must not report a timeout. */
+    /* The VM has taken the fiber off its wait queue and will wake no other, so this beats a timeout. */
     if (wait->state == WAIT_TIMED_OUT) wait->state = WAIT_WOKEN;
     wait_wake(s, wait, WAIT_WOKEN);
 }
@@ -103,18 +103,18 @@ sync_wake(struct scheduler *s, struct task_wait *wait)
 static inline bool
 sync_unblock(struct scheduler *s, VALUE blocker, const rb_execution_context_t *ec, bool from_ruby)
 {
-    struct task *task = ec == VM_RUNNING(s->thread) ? s->current : task_containing(ec);
+    struct task *task = ec == vm_running(s->thread) ? s->current : task_containing(ec);
     struct task_wait *innermost = NULL;
     bool found = false;
 
     if (!task || task->life == TASK_DONE) return false;
 
-    /* If a trap handler waits for the same thing, either may be meant. Core
-     * makes the other one wait again. */
+    /* A trap handler may wait for the same thing as the code that it has interrupted.
+     * Both are woken then, and the one that finds nothing waits again. */
     for (struct task_wait *wait = task->wait; wait; wait = wait->outer) {
-        if (wait->ec != ec || wait->kind > WAIT_UNBLOCK) continue;
+        if (wait->ec != ec || !wait_unblockable_p(wait)) continue;
 
-        /* One that is woken already has had its unblock, and this is the next block's. */
+        /* This wait has had its unblock. A second one is meant for the task's next #block. */
         if (wait->kind == WAIT_UNBLOCK && wait->state == WAIT_WOKEN) continue;
 
         if (!innermost) innermost = wait;
@@ -128,7 +128,7 @@ sync_unblock(struct scheduler *s, VALUE blocker, const rb_execution_context_t *e
     task->early_wake = blocker;
     if (blocker == task->announced) return false;
 
-    /* Core would take it for a spurious wake-up, and wait again. */
+    /* Ruby code means its own #block. If the task is not in one, keep the wake-up for the next. */
     if (from_ruby && (!innermost || innermost->kind == WAIT_BLOCK)) task->permit = true;
     if (!innermost) return false;
 
@@ -145,7 +145,7 @@ sync_wake_task(struct task *task)
     struct task_wait *wait = task->wait;
 
     if (task == s->preempted.task) s->preempted.woken = true;
-    if (wait && wait->kind <= WAIT_UNBLOCK) wait_wake(s, wait, WAIT_WOKEN);
+    if (wait && wait_unblockable_p(wait)) wait_wake(s, wait, WAIT_WOKEN);
 }
 
 static inline rb_hrtime_t
@@ -154,17 +154,18 @@ sleep_deadline(int argc, const VALUE *argv)
     return deadline_from_interval(rb_check_arity(argc, 0, 1) ? argv[0] : Qnil);
 }
 
-void
-rb_builtin_scheduler_sleep(int argc, const VALUE *argv)
+static VALUE
+sync_kernel_sleep(VALUE front, int argc, const VALUE *argv)
 {
     struct scheduler *s = current_scheduler();
 
-    if (!sync_announce(s, Qundef, HOOK_KERNEL_SLEEP, argc, argv)) sync_wait(s, WAIT_SLEEP, Qnil, sleep_deadline(argc, argv));
+    if (sync_announce(s, Qundef, HOOK_KERNEL_SLEEP, argc, argv)) return RBOOL(!s->current->timed_out);
+    return RBOOL(sync_wait(s, WAIT_SLEEP, Qnil, sleep_deadline(argc, argv)));
 }
 
 /* Mutex#sleep, or with no mutex Thread.stop. */
-bool
-rb_builtin_scheduler_await_signal(VALUE mutex, VALUE timeout)
+static bool
+sync_mutex_sleep(VALUE front, VALUE mutex, VALUE timeout)
 {
     struct scheduler *s = current_scheduler();
     struct task *task = s->current;
@@ -177,49 +178,42 @@ rb_builtin_scheduler_await_signal(VALUE mutex, VALUE timeout)
     return sync_wait(s, WAIT_CONDITION, mutex, deadline_from_interval(timeout));
 }
 
-void
-rb_builtin_scheduler_block(VALUE blocker, VALUE timeout)
+static VALUE
+sync_block(VALUE front, VALUE blocker, VALUE timeout)
 {
     struct scheduler *s = current_scheduler();
 
-    if (sync_announce(s, blocker, HOOK_BLOCK, 2, (VALUE[]){blocker, timeout})) return;
+    if (sync_announce(s, blocker, HOOK_BLOCK, 2, (VALUE[]){blocker, timeout})) return RBOOL(!s->current->timed_out);
 
     rb_hrtime_t deadline = deadline_from_limit(timeout);
-    if (LIKELY(!scheduler_blocking_p(s))) {
-        sync_wait(s, WAIT_BLOCK, blocker, deadline);
-    }
-    else if (!RTEST(rb_obj_is_mutex(blocker)) || !rb_thread_task_ahead_p(s->thread, blocker)) {
-        if (deadline) sync_wait(s, WAIT_BLOCK, blocker, deadline);
-    }
-    else if (!sync_wait(s, WAIT_BLOCKING_LOCK, blocker, NO_DEADLINE)) {
-        rb_raise(rb_eThreadError, "deadlock; lock already owned by another fiber belonging to the same thread");
-    }
+    if (LIKELY(!scheduler_blocking_p(s))) return RBOOL(sync_wait(s, WAIT_BLOCK, blocker, deadline));
+    if (!RTEST(rb_obj_is_mutex(blocker)) || !rb_thread_task_ahead_p(s->thread, blocker)) return RBOOL(deadline && sync_wait(s, WAIT_BLOCK, blocker, deadline));
+    if (!sync_wait(s, WAIT_BLOCKING_LOCK, blocker, NO_DEADLINE)) rb_raise(rb_eThreadError, "deadlock; lock already owned by another fiber belonging to the same thread");
+    return Qtrue;
 }
 
-/* Whether the wait for a locked Mutex is ours. Even a fiber that holds the thread
- * must let other tasks run if they are ahead of it, as when it prints while one's
- * output is stuck. If its own task has the lock, core raises. */
-bool
-rb_builtin_scheduler_lock_waits_p(VALUE mutex)
+/* Even a fiber that holds the thread must let other tasks run if they are ahead of it
+ * for a Mutex, as when it prints while one's output is stuck. If its own task has
+ * the lock, the VM raises. */
+static bool
+sync_takes_wait(VALUE front, VALUE mutex)
 {
     const struct scheduler *s = current_scheduler();
 
-    if (s->current->must_not_switch) return false; /* api/stall.c */
-    if (rb_thread_task_holds_p(s->thread, mutex)) return false;
-    return rb_builtin_scheduler_current_p() || rb_thread_task_ahead_p(s->thread, mutex);
+    if (NIL_P(mutex)) return task_may_switch_p(s, FOR_A_WAIT);
+    if (!task_may_switch_p(s, FOR_A_LOCK) || rb_thread_task_holds_p(s->thread, mutex)) return false;
+    return task_may_switch_p(s, FOR_A_WAIT) || rb_thread_task_ahead_p(s->thread, mutex);
 }
 
-/* False if the fiber's scheduler is not ours, or overrides the hook. */
-bool
-rb_builtin_scheduler_unblock(VALUE blocker, VALUE fiber)
+/* On any thread. */
+static VALUE
+sync_unblock_fiber(VALUE front, VALUE blocker, VALUE fiber)
 {
     const rb_execution_context_t *ec = rb_fiber_task_context(fiber);
-    struct scheduler *s = vm_scheduler(VM_THREAD(ec));
+    struct scheduler *s = vm_scheduler(vm_thread(ec));
 
-    if (!s || (override_defined_p(s, HOOK_UNBLOCK) && !vm_fiber_blocking_p(ec))) return false;
-
-    sync_unblock(s, blocker, ec, false);
-    return true;
+    if (override_defined_p(s, HOOK_UNBLOCK) && !vm_fiber_blocking_p(ec)) return rb_fiber_scheduler_hooks_of(Qnil)->unblock(front, blocker, fiber);
+    return RBOOL(sync_unblock(s, blocker, ec, false));
 }
 
 static bool
@@ -238,45 +232,55 @@ static bool
 sync_wake_extensions(struct scheduler *s)
 {
     struct task *task;
-    bool found = sync_wake_in_extension(&s->main);
+    bool found = sync_wake_in_extension(s->main);
 
     ccan_list_for_each(&s->live, task, live_node) found |= sync_wake_in_extension(task);
     return found;
 }
 
-/* Core wakes a thread by setting its status, which is not the preempted task's now.
+/* The VM wakes a thread by setting its status, which is not the preempted task's now.
  * `by_name` is Thread#wakeup, which means the main program; but it is also how a
- * shielded IO#close is woken. Returns whether core has nothing more to do. */
+ * shielded IO#close is woken. Returns whether the VM has nothing more to do. */
 bool
 rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)
 {
     struct scheduler *s = vm_scheduler(th);
     const struct task *holder = task_holding_thread(s);
 
-    if (by_name && (holder == &s->main || !holder->shields || !vm_fiber_blocking_p(task_running_fiber(holder)))) {
-        if (!vm_in_extension_p(GET_EC(), s->self) || !sync_wake_extensions(s)) sync_wake_task(&s->main);
-        return s->current != &s->main;
+    if (by_name && (holder == s->main || !holder->shields || !vm_fiber_blocking_p(task_running_fiber(holder)))) {
+        if (!vm_in_extension_p(GET_EC(), s->self) || !sync_wake_extensions(s)) sync_wake_task(s->main);
+        return s->current != s->main;
     }
     if (holder == s->preempted.task) s->preempted.woken = true;
     return false;
 }
 
-/* Lets other tasks run, in a call that does not wait. */
-void
-rb_builtin_scheduler_pass(enum rb_builtin_pass when)
+static void
+sync_checkpoint(VALUE front)
 {
-    struct scheduler *s = current_scheduler();
     int error = errno;
 
-    switch (when) {
-      case RB_BUILTIN_PASS_IF_DUE:
-        if (wait_checkpoint(s)) errno = error;
-        break;
-      case RB_BUILTIN_PASS_NOW:
-        if (!vm_in_handler_p(VM_RUNNING(s->thread))) wait_for(s, WAIT_YIELD, Qnil, 0);
-        break;
-      case RB_BUILTIN_PASS_IDLE:
-        wait_back_off(s, "lock", Qnil, &(rb_hrtime_t){0});
-        break;
-    }
+    if (wait_checkpoint(current_scheduler(), AFTER_A_TURN)) errno = error;
+}
+
+/* Lets other tasks run, in a call that does not wait. One that only `polls` for
+ * another task stays away for a while. */
+void
+rb_builtin_scheduler_pass(bool polls)
+{
+    struct scheduler *s = current_scheduler();
+
+    if (polls) wait_back_off(s, "lock", Qnil, &(rb_hrtime_t){0});
+    else if (task_may_switch_p(s, ON_REQUEST)) wait_for(s, WAIT_YIELD, Qnil, 0);
+}
+
+static void
+sync_initialize(struct rb_fiber_scheduler_hooks *hooks)
+{
+    hooks->takes_wait = sync_takes_wait;
+    hooks->kernel_sleep = sync_kernel_sleep;
+    hooks->mutex_sleep = sync_mutex_sleep;
+    hooks->block = sync_block;
+    hooks->unblock = sync_unblock_fiber;
+    hooks->checkpoint = sync_checkpoint;
 }

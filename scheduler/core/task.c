@@ -1,37 +1,103 @@
-/* Tasks: the ready queue, switching from one to another, and ending a wait. */
+/* Tasks: what they are doing, the ready queue, and switching from one to another. */
 
-size_t ruby_builtin_scheduler_count;
+static inline struct task *
+current_task(const struct scheduler *s)
+{
+    return s->current;
+}
 
-static VALUE eFiberError;
+static inline struct task *
+main_task(const struct scheduler *s)
+{
+    return s->main;
+}
+
+/* Walks all that are not DONE but the main one, oldest first. Start with NULL. */
+static inline struct task *
+next_task(const struct scheduler *s, const struct task *task)
+{
+    return task ? ccan_list_next(&s->live, (struct task *)task, live_node) : ccan_list_top(&s->live, struct task, live_node);
+}
+
+/* Walks the ready queue in the same way. */
+static inline struct task *
+next_ready_task(const struct scheduler *s, const struct task *task)
+{
+    return task ? ccan_list_next(&s->ready, (struct task *)task, ready_node) : ccan_list_top(&s->ready, struct task, ready_node);
+}
+
+static inline size_t
+live_task_count(const struct scheduler *s)
+{
+    return s->live_count;
+}
+
+static inline size_t
+last_task_serial(const struct scheduler *s)
+{
+    return s->task_serial;
+}
+
+/* NULL unless it is a task's first fiber, or is parked. */
+static inline struct task *
+task_of_fiber(VALUE fiber)
+{
+    return vm_task(rb_fiber_task_context(fiber));
+}
 
 static inline struct scheduler *
-current_scheduler(void)
+task_scheduler(const struct task *task)
 {
-    return vm_scheduler(GET_THREAD());
+    return task->scheduler;
 }
 
-bool
-rb_builtin_scheduler_current_p(void)
+static inline rb_execution_context_t *
+task_base(const struct task *task)
 {
-    const rb_thread_t *th = GET_THREAD();
-
-    if (!vm_scheduler(th)) return false;
-    if (vm_thread_blocking_p(th) && main_waits_p(vm_scheduler(th))) return true; /* core/main.c */
-    return !vm_thread_blocking_p(th);
+    return task->base;
 }
 
-/* A blocking fiber switches only when it really has to wait, and sees no overridden hook. */
+static inline enum task_life
+task_life(const struct task *task)
+{
+    return task->life;
+}
+
+static inline size_t
+task_serial(const struct task *task)
+{
+    return task->serial;
+}
+
+static inline VALUE
+task_value(const struct task *task)
+{
+    return task->value;
+}
+
+static inline const struct task_wait *
+task_wait(const struct task *task)
+{
+    return task->wait;
+}
+
 static inline bool
-scheduler_blocking_p(const struct scheduler *s)
+task_queued_p(const struct task *task)
 {
-    return vm_thread_blocking_p(s->thread);
+    return task->queued;
 }
 
-/* core/ticker.c */
-static inline void
-observe(struct scheduler *s, enum observation observation)
+static inline bool
+task_shielded_p(const struct task *task)
 {
-    if (UNLIKELY(s->observer)) s->observer(s, observation);
+    return task->shields;
+}
+
+/* How many of a task's first bytes are used at each wait. */
+static inline size_t
+task_busy_size(void)
+{
+    return offsetof(struct task, live_node);
 }
 
 static inline VALUE
@@ -43,7 +109,7 @@ task_fiber(const struct task *task)
 static inline bool
 task_main_p(const struct task *task)
 {
-    return task == &task->scheduler->main;
+    return task == task->scheduler->main;
 }
 
 static inline bool
@@ -56,7 +122,7 @@ task_is_caller_p(const struct task *task)
 static inline rb_execution_context_t *
 task_running_fiber(const struct task *task)
 {
-    return task == task->scheduler->current && task->scheduler->backend ? VM_RUNNING(task->scheduler->thread) : task->ec;
+    return task == task->scheduler->current && task->scheduler->installed ? vm_running(task->scheduler->thread) : task->ec;
 }
 
 /* The task that is running `ec` or has it in a chain of resumes, if any. */
@@ -82,24 +148,6 @@ rb_builtin_scheduler_task_base(rb_thread_t *th)
     return vm_scheduler(th)->current->base;
 }
 
-/* `task` must be zeroed. */
-static void
-task_initialize(struct task *task, struct scheduler *s, rb_execution_context_t *base)
-{
-    task->ec = task->base = base;
-    task->scheduler = s;
-    task->locals.last_status = task->result = Qnil;
-    task->announced = task->early_wake = Qundef; /* core/sync.c */
-    ccan_list_head_init(&task->timeouts); /* core/timeout.c */
-}
-
-static inline void
-task_advance(struct task *task, enum task_life life)
-{
-    VM_ASSERT(task->life < life && !task_main_p(task));
-    task->life = life;
-}
-
 static inline void
 task_dequeue(struct scheduler *s, struct task *task)
 {
@@ -115,7 +163,7 @@ static void
 scheduler_rouse(struct scheduler *s)
 {
     s->sleeping = false;
-    observe(s, OBSERVE_AWAKE); /* core/ticker.c */
+    observers_tell(s, MOMENT_AWAKE, NULL);
     rb_threadptr_interrupt(s->thread);
 }
 
@@ -152,8 +200,8 @@ task_interrupt(struct task *task, VALUE error)
 
     VM_ASSERT(task->life != TASK_DONE);
     if (task == s->current) {
-        rb_ary_push(VM_INTERRUPTS(th), error);
-        vm_recheck_interrupts(th, VM_RUNNING(th));
+        rb_ary_push(vm_interrupts(th), error);
+        vm_recheck_interrupts(th, vm_running(th));
         rb_threadptr_interrupt(th);
         return;
     }
@@ -174,7 +222,18 @@ task_interrupt(struct task *task, VALUE error)
 static inline VALUE
 task_pending_interrupts(const struct task *task)
 {
-    return task == task->scheduler->current ? VM_INTERRUPTS(task->scheduler->thread) : task->locals.interrupts;
+    return task == task->scheduler->current ? vm_interrupts(task->scheduler->thread) : task->locals.interrupts;
+}
+
+static inline bool
+task_interrupt_queued_p(const struct task *task, VALUE interrupt)
+{
+    VALUE interrupts = task_pending_interrupts(task);
+
+    for (long i = 0; interrupts && i < RARRAY_LEN(interrupts); i++) {
+        if (RARRAY_AREF(interrupts, i) == interrupt) return true;
+    }
+    return false;
 }
 
 /* The first thing that a task does when it is switched to. */
@@ -193,132 +252,18 @@ task_switch(struct scheduler *s, struct task *to)
 {
     rb_thread_t *th = s->thread;
     struct task *from = s->current;
-    rb_execution_context_t *ec = VM_RUNNING(th);
+    rb_execution_context_t *ec = vm_running(th);
 
     VM_ASSERT(th == GET_THREAD() && to != from && to->life != TASK_DONE);
-    cpu_clock_switch(s); /* core/cpu_clock.c */
-    library_state_switch(from, to); /* core/library_state.c */
     vm_locals_exchange(th, &from->locals, &to->locals, to->ec);
+    observers_tell(s, MOMENT_SWITCHING, to);
     s->current = to;
-    s->stats.switches++;
-    if (to == &s->main) s->main_interrupted = false;
+    s->switch_count++;
+    if (to == s->main) s->main_interrupted = false;
 
     rb_fiber_task_switch(th, to->ec, from->life == TASK_DONE);
 
     VM_ASSERT(s->current == from);
     task_release_finished(s);
     vm_note_switch(ec);
-}
-
-static inline void
-wait_unregister(struct scheduler *s, struct task_wait *wait)
-{
-    if (wait->timer != NO_TIMER) timer_remove(s, wait);
-
-    for (int i = 0; i < wait->watch_count; i++) {
-        struct watch *watch = &wait->watches[i];
-
-        if (!watch->linked) continue;
-        VM_ASSERT(s->watch_count > 0);
-        ccan_list_del(&watch->node);
-        watch->linked = false;
-        s->watch_count--;
-    }
-}
-
-static inline void
-wait_wake(struct scheduler *s, struct task_wait *wait, enum wait_state state)
-{
-    VM_ASSERT(state != WAIT_PENDING && wait->task->scheduler == s);
-    if (wait->state != WAIT_PENDING) return;
-
-    wait->state = state;
-    wait_unregister(s, wait);
-    if (wait->task->wait == wait) task_enqueue(s, wait->task);
-}
-
-static inline void
-waiter_wake(const struct waiter *waiter)
-{
-    if (waiter && waiter->wait) wait_wake(waiter->task->scheduler, waiter->wait, WAIT_WOKEN);
-}
-
-static inline struct waiter *
-line_first(const struct ccan_list_head *line)
-{
-    return ccan_list_top(line, struct waiter, node);
-}
-
-static inline void
-line_join(struct ccan_list_head *line, struct waiter *waiter, struct task *task)
-{
-    waiter->task = task;
-    waiter->wait = NULL;
-    ccan_list_add_tail(line, &waiter->node);
-}
-
-/* If it was the first, it is the next one's turn. */
-static inline void
-line_leave(struct ccan_list_head *line, struct waiter *waiter)
-{
-    bool was_first = line_first(line) == waiter;
-
-    ccan_list_del(&waiter->node);
-    if (was_first) waiter_wake(line_first(line));
-}
-
-static inline void
-line_wake_all(const struct ccan_list_head *line)
-{
-    const struct waiter *waiter;
-
-    ccan_list_for_each(line, waiter, node) waiter_wake(waiter);
-}
-
-/* Empties it. Its waiters may still leave it, to no effect. */
-static inline void
-line_disband(struct ccan_list_head *line, bool wake)
-{
-    for (struct waiter *waiter; (waiter = line_first(line)) != NULL;) {
-        ccan_list_del_init(&waiter->node);
-        if (wake) waiter_wake(waiter);
-    }
-}
-
-static void timeouts_mark(const struct task *task); /* core/timeout.c */
-
-static void
-task_mark(const struct task *task)
-{
-    vm_locals_mark(&task->locals);
-    rb_gc_mark(task->result);
-    rb_gc_mark(task->announced); /* core/sync.c */
-    rb_gc_mark(task->early_wake); /* core/sync.c */
-    timeouts_mark(task); /* core/timeout.c */
-    for (const struct task_wait *wait = task->wait; wait; wait = wait->outer) {
-        if (wait->ec != task->base) rb_gc_mark_movable(vm_fiber_object(wait->ec));
-    }
-}
-
-static void
-task_mark_from_fiber(const rb_execution_context_t *ec)
-{
-    const struct task *task = vm_task(ec);
-
-    rb_gc_mark(task->scheduler->self);
-    task_mark(task);
-    if (task->scheduler->callbacks.mark_task) task->scheduler->callbacks.mark_task(task);
-}
-
-/* The VM's wait queues point into parked stacks without marking them. */
-static void
-tasks_mark(const struct scheduler *s)
-{
-    const struct task *task;
-
-    rb_gc_mark(vm_thread_object(s->thread));
-    rb_gc_mark_movable(task_fiber(&s->main));
-    task_mark(&s->main);
-    if (s->finished) rb_gc_mark_movable(task_fiber(s->finished));
-    ccan_list_for_each(&s->live, task, live_node) rb_gc_mark_movable(task_fiber(task));
 }

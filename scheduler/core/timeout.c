@@ -75,6 +75,31 @@ timeouts_first(const struct task *task)
     return first;
 }
 
+/* When its first block expires. */
+static inline rb_hrtime_t
+timeouts_deadline(const struct task *task)
+{
+    const struct timeout *timeout = ccan_list_empty(&task->timeouts) || task->shields ? NULL : timeouts_first(task);
+
+    return timeout ? timeout->deadline : NO_DEADLINE;
+}
+
+/* Keeps the blocks that are overdue now from striking. Returns what to give timeouts_stop_sparing. */
+static inline rb_hrtime_t
+timeouts_spare(struct task *task)
+{
+    rb_hrtime_t before = task->spared_until;
+
+    if (!ccan_list_empty(&task->timeouts)) task->spared_until = rb_hrtime_now();
+    return before;
+}
+
+static inline void
+timeouts_stop_sparing(struct task *task, rb_hrtime_t before)
+{
+    task->spared_until = before;
+}
+
 /* Interrupts the current task for its first block to expire, if that has. Returns
  * 0 if it did, and else when to ask again. */
 static rb_hrtime_t

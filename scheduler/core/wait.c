@@ -21,7 +21,7 @@ wait_new(struct scheduler *s, enum wait_kind kind, VALUE target, rb_hrtime_t dea
 {
     return (struct task_wait){
         .task = s->current,
-        .ec = VM_RUNNING(s->thread),
+        .ec = vm_running(s->thread),
         .kind = kind,
         .target = target,
         .deadline = deadline,
@@ -49,7 +49,7 @@ wait_poll_after(struct task_wait *wait, rb_hrtime_t delay)
 }
 
 static inline void
-wait_check_interrupts(const struct task_wait *wait)
+wait_raise_interrupts(const struct task_wait *wait)
 {
     if (wait->kind == WAIT_TURN) {
         RUBY_VM_CHECK_INTS(wait->ec);
@@ -59,21 +59,50 @@ wait_check_interrupts(const struct task_wait *wait)
     }
 }
 
-/* One timer serves the wait's own deadline and those of Timeout blocks. */
+/* There is one at most. NULL removes it. */
+static inline void
+wait_set_reviewer(struct scheduler *s, reviewer_t *reviewer)
+{
+    s->reviewer = reviewer;
+}
+
+/* It has the last word, since a trap handler may have changed what is due. */
+static void
+wait_review(struct scheduler *s, struct task_wait *wait)
+{
+    for (;;) {
+        rb_hrtime_t due = s->reviewer ? s->reviewer(wait->task) : NO_DEADLINE;
+
+        if (due == NO_DEADLINE) due = 0;
+        if (due != wait->review && wait->timer != NO_TIMER) timer_remove(s, wait);
+        wait->review = due;
+        if (!vm_interrupt_due_p(wait->ec)) return;
+        wait_raise_interrupts(wait);
+    }
+}
+
+static inline void
+wait_check_interrupts(struct task_wait *wait)
+{
+    wait_raise_interrupts(wait);
+    if (UNLIKELY(wait->task->scheduler->reviewer || wait->review)) wait_review(wait->task->scheduler, wait);
+}
+
+/* One timer serves the wait's own deadline, its review, and its task's Timeout blocks. */
 static inline void
 wait_set_timer(struct scheduler *s, struct task_wait *wait)
 {
     rb_hrtime_t deadline = wait->deadline;
 
-    /* core/timeout.c */
     if (!ccan_list_empty(&wait->task->timeouts) && !wait->spares_timeouts) {
         rb_hrtime_t expiry;
 
         while ((expiry = timeouts_expire(wait->task)) == 0) wait_check_interrupts(wait);
-        if (wait->state != WAIT_PENDING || !s->backend) return;
+        if (wait->state != WAIT_PENDING || !s->installed) return;
         deadline = earlier(deadline, expiry);
     }
 
+    if (UNLIKELY(wait->review)) deadline = earlier(deadline, wait->review);
     if (deadline == 0) {
         loop_fire_due_timers(s); /* they were due first */
         wait_wake(s, wait, WAIT_TIMED_OUT);
@@ -103,19 +132,19 @@ NOINLINE(static void wait_until_turn(struct scheduler *s, struct task_wait *wait
 static void
 wait_until_turn(struct scheduler *s, struct task_wait *wait)
 {
-    observe(s, OBSERVE_PAUSING); /* core/ticker.c */
+    observers_tell(s, MOMENT_PAUSING, s->current);
     if (wait->kind != WAIT_TURN) wait_check_interrupts(wait);
 
     while (wait->state == WAIT_PENDING || wait->task->queued) {
         struct task *task = wait->task;
 
-        if (wait->state == WAIT_PENDING && LIKELY(s->backend)) {
-            if (UNLIKELY(s->aborting) && task != &s->main && task->shields == task->abortable_shields) vm_unwind_task(wait->ec);
+        if (wait->state == WAIT_PENDING && LIKELY(s->installed)) {
+            if (UNLIKELY(s->aborting) && task != s->main && task->shields == task->abortable_shields) vm_unwind_task(wait->ec);
             if (wait->timer == NO_TIMER) wait_set_timer(s, wait);
             if (wait->state != WAIT_PENDING && !task->queued) break;
         }
 
-        if (LIKELY(s->backend)) {
+        if (LIKELY(s->installed)) {
             task->ec = wait->ec; /* loop_next reads it if this task is in line */
             struct task *next = loop_next(s);
             if (next != task) task_switch(s, next);
@@ -140,11 +169,11 @@ wait_park(struct scheduler *s, struct task_wait *wait)
     task->wait = wait;
     s->sleeper_count += wait->kind == WAIT_SLEEP;
     s->poller_count += wait->polls;
-    if (LIKELY(s->backend)) vm_set_task(ec, task);
+    if (LIKELY(s->installed)) vm_set_task(ec, task);
 
-    VM_PINS(ec)++;
+    vm_pin(ec);
     VM_PROTECT(ec, state, wait_until_turn(s, wait));
-    VM_PINS(ec)--;
+    vm_unpin(ec);
 
     task = wait->task; /* in a forked child, it has become the main one */
     VM_ASSERT(task->wait == wait);
@@ -161,7 +190,7 @@ wait_park(struct scheduler *s, struct task_wait *wait)
         task->has_waited = true;
         task->calls_without_wait = 0;
     }
-    observe(s, OBSERVE_RUNNING); /* core/ticker.c */
+    observers_tell(s, MOMENT_RUNNING, s->current);
     RB_GC_GUARD(scheduler);
 
     if (state != TAG_NONE) EC_JUMP_TAG(ec, state);
@@ -233,11 +262,13 @@ wait_hand_off(struct scheduler *s, struct task *next)
 
 /* Counts a call that could have waited. Returns whether others should run first. */
 static inline bool
-wait_turn_over_p(struct scheduler *s)
+wait_turn_over_p(struct scheduler *s, enum occasion occasion)
 {
     struct task *task = s->current;
-    unsigned char calls = ++task->calls_without_wait;
 
+    if (occasion == AFTER_A_TURN && scheduler_blocking_p(s)) return false; /* such calls do not count */
+
+    unsigned char calls = ++task->calls_without_wait;
     if (LIKELY(calls % CALLS_PER_LOOK)) return false;
 
     if (calls == CALLS_PER_LOOK) {
@@ -245,7 +276,7 @@ wait_turn_over_p(struct scheduler *s)
         return false;
     }
 
-    bool over = rb_hrtime_now() >= task->turn_end && !vm_in_handler_p(VM_RUNNING(s->thread));
+    bool over = rb_hrtime_now() >= task->turn_end && task_may_switch_p(s, occasion);
     task->calls_without_wait = over ? 2 * CALLS_PER_LOOK - 1 : CALLS_PER_LOOK;
     return over;
 }
@@ -255,7 +286,7 @@ wait_turn_over_p(struct scheduler *s)
 static inline bool
 wait_due_p(struct scheduler *s)
 {
-    return RARRAY_LEN(VM_INTERRUPTS(s->thread)) > 0 || (!scheduler_blocking_p(s) && wait_turn_over_p(s));
+    return RARRAY_LEN(vm_interrupts(s->thread)) > 0 || wait_turn_over_p(s, AFTER_A_TURN);
 }
 
 static void
@@ -263,7 +294,6 @@ wait_end_turn(struct scheduler *s)
 {
     struct task_wait wait = wait_new(s, WAIT_YIELD, Qnil, 0);
 
-    /* core/timeout.c */
     /* One that expired during computation gets a whole turn more, since what
      * follows may be the clean-up that a thread would have done unhindered. */
     const struct timeout *timeout = timeouts_first(wait.task);
@@ -272,11 +302,11 @@ wait_end_turn(struct scheduler *s)
     wait_park(s, &wait);
 }
 
-/* Returns whether other tasks ran. */
+/* Counts a call, and lets other tasks run if this one has had its turn. Returns whether they did. */
 static inline bool
-wait_checkpoint(struct scheduler *s)
+wait_checkpoint(struct scheduler *s, enum occasion occasion)
 {
-    if (LIKELY(scheduler_blocking_p(s) || !wait_turn_over_p(s))) return false;
+    if (LIKELY(!wait_turn_over_p(s, occasion))) return false;
 
     wait_end_turn(s);
     return true;

@@ -48,7 +48,7 @@ static VALUE
 buffer_move(VALUE argument)
 {
     struct buffer_transfer *transfer = (struct buffer_transfer *)argument;
-    int flags = TRANSFER_FROM_HOOK | RB_BUILTIN_IO_WHOLE | (transfer->length ? 0 : RB_BUILTIN_IO_ONCE);
+    int flags = TRANSFER_FROM_HOOK | RB_FIBER_SCHEDULER_IO_WHOLE | (transfer->length ? 0 : RB_FIBER_SCHEDULER_IO_ONCE);
 
     while (transfer->moved < transfer->size) {
         rb_off_t position = transfer->from ? *transfer->from + (rb_off_t)transfer->moved : 0;
@@ -105,10 +105,16 @@ buffer_transfer(VALUE io, VALUE buffer, const rb_off_t *from, size_t length, siz
     return result;
 }
 
-VALUE
-rb_builtin_scheduler_io_buffer(VALUE io, VALUE buffer, const rb_off_t *from, size_t length, size_t offset, int direction)
+static VALUE
+buffer_io_buffer(VALUE front, VALUE io, int direction, VALUE buffer, const rb_off_t *from, size_t length, size_t offset)
 {
     VALUE result = transfer_call_override(current_scheduler(), direction, io, buffer, from, length, offset);
 
     return UNDEF_P(result) ? buffer_transfer(io, buffer, from, length, offset, direction) : result;
+}
+
+static void
+Init_scheduler_buffer(void)
+{
+    scheduler_hooks()->io_buffer = buffer_io_buffer;
 }

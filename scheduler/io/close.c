@@ -15,8 +15,8 @@ closing_run(VALUE argument)
 
     /* An override of the hook is shown the IO first, and may come back to close it. */
     if (closing->outer != closing->io) {
-        closing->task->closing_io = closing->io;
-        override_call(closing->task->scheduler, HOOK_IO_CLOSE, 1, &closing->io);
+        io_of_task(closing->task)->closing_io = closing->io;
+        override_call(task_scheduler(closing->task), HOOK_IO_CLOSE, 1, &closing->io);
     }
     return closing->close(closing->io);
 }
@@ -26,8 +26,8 @@ closing_end(VALUE argument)
 {
     const struct closing *closing = (struct closing *)argument;
 
-    closing->task->closing_io = closing->outer == closing->io ? Qfalse : closing->outer;
-    closing->task->spared_until = closing->spared_until;
+    io_of_task(closing->task)->closing_io = closing->outer == closing->io ? Qfalse : closing->outer;
+    timeouts_stop_sparing(closing->task, closing->spared_until);
     return Qnil;
 }
 
@@ -35,13 +35,11 @@ VALUE
 rb_builtin_scheduler_io_close(VALUE io, VALUE (*close)(VALUE))
 {
     struct scheduler *s = current_scheduler();
-    struct task *task = s->current;
-    struct closing closing = {task, io, close, task->closing_io, task->spared_until};
-    VALUE scheduler = s->self;
+    struct task *task = current_task(s);
+    VALUE scheduler = scheduler_object(s);
 
     /* In a thread, a Timeout that is overdue would have struck before this call. */
-    if (!ccan_list_empty(&task->timeouts)) task->spared_until = rb_hrtime_now();
-
+    struct closing closing = {task, io, close, io_of_task(task)->closing_io, timeouts_spare(task)};
     VALUE result = rb_ensure(closing_run, (VALUE)&closing, closing_end, (VALUE)&closing);
     RB_GC_GUARD(scheduler);
     return result;
@@ -51,6 +49,6 @@ rb_builtin_scheduler_io_close(VALUE io, VALUE (*close)(VALUE))
 static void
 close_from_hook(struct scheduler *s, VALUE io)
 {
-    if (rb_builtin_scheduler_current_p()) s->current->closing_io = io;
+    if (rb_builtin_scheduler_current_p()) io_of_task(current_task(s))->closing_io = io;
     rb_io_close(io);
 }

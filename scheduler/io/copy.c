@@ -170,7 +170,7 @@ copy_run(VALUE argument)
 
     while (copy->length != 0) {
         size_t size = copy_step_size(copy, COPY_BUFFER_SIZE);
-        ssize_t count = rb_builtin_scheduler_read(copy->source, copy->buffer, size, copy->from < 0 ? NULL : &copy->from, 0);
+        ssize_t count = transfer_bytes(copy->source, POLLIN, copy->buffer, size, copy->from < 0 ? NULL : &copy->from, 0, Qfalse);
 
         if (count < 0) return (VALUE)(copy->from < 0 ? "read" : "pread");
         if (count == 0) break;
@@ -178,7 +178,7 @@ copy_run(VALUE argument)
 
         for (copy->unwritten = count; copy->unwritten;) {
             struct iovec rest = {.iov_base = copy->buffer + count - copy->unwritten, .iov_len = copy->unwritten};
-            ssize_t written = rb_builtin_scheduler_writev(copy->destination, &rest, 1);
+            ssize_t written = transfer_some(copy->destination, POLLOUT, &rest, 1, NULL, 0, Qfalse);
 
             if (written < 0) return (VALUE)"write";
             copy->unwritten -= written;

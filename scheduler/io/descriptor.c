@@ -17,16 +17,16 @@ STATIC_ASSERT(ruby_uses_poll_bits,
 static inline struct descriptor *
 descriptor_find(const struct scheduler *s, int fd)
 {
-    return (size_t)fd < rb_darray_size(s->io->descriptors) ? rb_darray_get(s->io->descriptors, fd) : NULL;
+    return (size_t)fd < rb_darray_size(io_of(s)->descriptors) ? rb_darray_get(io_of(s)->descriptors, fd) : NULL;
 }
 
 static struct descriptor *
 descriptor_create(struct scheduler *s, int fd)
 {
     /* An invalid number must not size the table. */
-    if (fd < 0 || ((size_t)fd >= rb_darray_capa(s->io->descriptors) && fcntl(fd, F_GETFD) < 0)) rb_syserr_fail(EBADF, NULL);
+    if (fd < 0 || ((size_t)fd >= rb_darray_capa(io_of(s)->descriptors) && fcntl(fd, F_GETFD) < 0)) rb_syserr_fail(EBADF, NULL);
 
-    while (rb_darray_size(s->io->descriptors) <= (size_t)fd) rb_darray_append(&s->io->descriptors, NULL);
+    while (rb_darray_size(io_of(s)->descriptors) <= (size_t)fd) rb_darray_append(&io_of(s)->descriptors, NULL);
 
     struct descriptor *descriptor = ZALLOC(struct descriptor);
     descriptor->fd = fd;
@@ -34,7 +34,7 @@ descriptor_create(struct scheduler *s, int fd)
     ccan_list_head_init(&descriptor->readers);
     ccan_list_head_init(&descriptor->writers);
     ccan_list_head_init(&descriptor->jobs);
-    rb_darray_set(s->io->descriptors, fd, descriptor);
+    rb_darray_set(io_of(s)->descriptors, fd, descriptor);
     return descriptor;
 }
 
@@ -44,6 +44,15 @@ descriptor_get(struct scheduler *s, int fd)
     struct descriptor *descriptor = descriptor_find(s, fd);
 
     return LIKELY(descriptor) ? descriptor : descriptor_create(s, fd);
+}
+
+/* Whether it is known, no task is in line to write, and no error is left to report. */
+static inline bool
+descriptor_free_to_write_p(const struct scheduler *s, int fd)
+{
+    const struct descriptor *descriptor = descriptor_find(s, fd);
+
+    return descriptor && !line_first(&descriptor->writers) && !descriptor->unreported_error;
 }
 
 /* Identifies the open file of an IO that Ruby owns; 0 for any other. */
@@ -83,10 +92,7 @@ descriptor_wanted(const struct descriptor *descriptor)
 static int
 descriptor_register(struct scheduler *s, struct descriptor *descriptor, int events)
 {
-    int result = -1;
-
-    errno = EBADF;
-    if (s->backend) result = rb_backend_watch(s->backend, descriptor->fd, ++descriptor->tag, descriptor->watched, events);
+    int result = loop_watch(s, descriptor->fd, ++descriptor->tag, descriptor->watched, events);
 
     descriptor->watched = result < 0 ? 0 : events;
     return result;
@@ -111,12 +117,8 @@ descriptor_watch(struct scheduler *s, struct descriptor *descriptor, struct task
         }
     }
 
-    VM_ASSERT(!watch->linked && watch->fd == descriptor->fd);
-    watch->wait = wait;
-    watch->ready = 0;
-    watch->linked = true;
-    ccan_list_add_tail(&descriptor->watches, &watch->node);
-    s->watch_count++;
+    VM_ASSERT(watch->fd == descriptor->fd);
+    watch_link(watch, wait, &descriptor->watches);
     return complete;
 }
 
@@ -153,8 +155,8 @@ descriptor_ready(struct scheduler *s, struct descriptor *descriptor, int events)
 static void
 descriptors_rewatch(struct scheduler *s)
 {
-    rb_darray_for(s->io->descriptors, fd) {
-        struct descriptor *descriptor = rb_darray_get(s->io->descriptors, fd);
+    rb_darray_for(io_of(s)->descriptors, fd) {
+        struct descriptor *descriptor = rb_darray_get(io_of(s)->descriptors, fd);
         if (!descriptor) continue;
 
         int events = descriptor_wanted(descriptor);
@@ -170,28 +172,28 @@ descriptors_rewatch(struct scheduler *s)
 static bool
 descriptor_count_stale_event(const struct scheduler *s, struct descriptor *descriptor, uint32_t tag)
 {
-    if (descriptor->stale_poll == s->stats.polls) return false;
+    if (descriptor->stale_poll == loop_poll_serial(s)) return false;
 
-    bool again = descriptor->stale_tag == tag && descriptor->stale_poll + 1 == s->stats.polls;
+    bool again = descriptor->stale_tag == tag && descriptor->stale_poll + 1 == loop_poll_serial(s);
     descriptor->stale_count = again ? descriptor->stale_count + 1 : 0;
     descriptor->stale_tag = tag;
-    descriptor->stale_poll = s->stats.polls;
+    descriptor->stale_poll = loop_poll_serial(s);
     return descriptor->stale_count >= STALE_POLLS;
 }
 
 static void
 descriptors_dispatch(struct scheduler *s, const struct backend_event *events, int count)
 {
-    bool haunted = false;
+    bool unremovable = false;
 
     for (int i = 0; i < count; i++) {
         struct descriptor *descriptor = descriptor_find(s, events[i].fd);
 
         if (!descriptor) continue;
         if (events[i].tag == descriptor->tag) descriptor_ready(s, descriptor, events[i].events);
-        else haunted |= descriptor_count_stale_event(s, descriptor, events[i].tag);
+        else unremovable |= descriptor_count_stale_event(s, descriptor, events[i].tag);
     }
-    if (haunted) loop_renew_backend(s, false);
+    if (unremovable) loop_renew_backend(s, false);
 }
 
 /* A worker's use of a descriptor. */
@@ -209,7 +211,7 @@ descriptor_forget(struct scheduler *s, struct descriptor *descriptor, bool closi
     const struct descriptor_use *use;
 
     descriptor->owner = 0;
-    descriptor->unreported_error = 0; /* io/transfer.c */
+    descriptor->unreported_error = 0;
 
     if (descriptor->watched) descriptor_register(s, descriptor, 0);
     descriptor_wake_watches(s, descriptor);
@@ -227,7 +229,6 @@ descriptor_check_open(const struct descriptor *descriptor, unsigned int close_co
     if (UNLIKELY(descriptor->close_count != close_count)) rb_raise(rb_eIOError, "stream closed in another thread");
 }
 
-/* io/operation.c */
 /* Has a worker make a system call on one or two descriptors, and raises if either
  * is closed meanwhile. Returns false, with errno set, if there is no worker. */
 static bool
@@ -318,10 +319,10 @@ rb_builtin_scheduler_fd_release(int fd, int flags)
 /* The scheduler is leaving its thread. Only a wait that a trap handler has
  * interrupted can be left, or in a forked child those that will never go on. */
 static void
-io_layer_detach(struct scheduler *s)
+descriptors_reset(struct scheduler *s, struct task *unused)
 {
-    rb_darray_for(s->io->descriptors, fd) {
-        struct descriptor *descriptor = rb_darray_get(s->io->descriptors, fd);
+    rb_darray_for(io_of(s)->descriptors, fd) {
+        struct descriptor *descriptor = rb_darray_get(io_of(s)->descriptors, fd);
         if (!descriptor) continue;
 
         VM_ASSERT(ccan_list_empty(&descriptor->watches));
@@ -333,25 +334,40 @@ io_layer_detach(struct scheduler *s)
 }
 
 static void
-io_layer_initialize(struct scheduler *s, struct io_layer *layer)
+descriptors_free(struct scheduler *s, struct task *unused)
 {
-    s->io = layer;
-    s->callbacks.dispatch = descriptors_dispatch;
-    s->callbacks.rewatch = descriptors_rewatch;
+    rb_darray_for(io_of(s)->descriptors, fd) xfree(rb_darray_get(io_of(s)->descriptors, fd));
+    rb_darray_free(io_of(s)->descriptors);
 }
 
 static size_t
-io_layer_memsize(const struct io_layer *layer)
+descriptors_memsize(const struct scheduler *s)
 {
-    size_t size = rb_darray_capa(layer->descriptors) * sizeof(void *);
+    size_t size = rb_darray_capa(io_of(s)->descriptors) * sizeof(void *);
 
-    rb_darray_for(layer->descriptors, fd) size += rb_darray_get(layer->descriptors, fd) ? sizeof(struct descriptor) : 0;
+    rb_darray_for(io_of(s)->descriptors, fd) size += rb_darray_get(io_of(s)->descriptors, fd) ? sizeof(struct descriptor) : 0;
     return size;
 }
 
 static void
-io_layer_free(struct io_layer *layer)
+descriptors_initialize(struct scheduler *s)
 {
-    rb_darray_for(layer->descriptors, fd) xfree(rb_darray_get(layer->descriptors, fd));
-    rb_darray_free(layer->descriptors);
+    static const struct dispatcher dispatcher = {descriptors_dispatch, descriptors_rewatch};
+
+    loop_set_dispatcher(s, &dispatcher);
+    scheduler_observe(s, MOMENT_REMOVED, descriptors_reset);
+    scheduler_observe(s, MOMENT_FREED, descriptors_free);
+}
+
+static void
+Init_scheduler_descriptors(void)
+{
+    static const struct module module = {
+        .scheduler_size = sizeof(struct io_layer),
+        .task_size = sizeof(struct io_task),
+        .initialize = descriptors_initialize,
+        .memsize = descriptors_memsize,
+    };
+
+    io_attachment = module_attach(&module);
 }

@@ -4,8 +4,6 @@
  * other processes may share and change.
  */
 
-#include <sys/socket.h>
-
 static bool
 would_block_p(int error)
 {

@@ -2,32 +2,15 @@
 #define SCHEDULER_IO_H
 /* Descriptors, and the calls on them that may have to wait. */
 
+#include <sys/socket.h>
+#include <sys/uio.h>
+
 #include "scheduler/core/core.h"
 
 #define ALL_EVENTS (POLLIN | POLLOUT | POLLPRI)
 
-/* What we know of a descriptor number. It outlives the files that have it. */
-struct descriptor {
-    int fd;
-    int watched;  /* what the backend watches; may exceed what is waited for */
-    uint32_t tag; /* tells events from those of an earlier registration */
-    unsigned int close_count;
-    size_t owner; /* the serial of the IO that registered it, or 0 */
-    struct ccan_list_head watches;
-    struct ccan_list_head readers, writers; /* of struct waiter */
-    struct ccan_list_head jobs;             /* of struct descriptor_use */
-    int unreported_error; /* io/transfer.c */
-    size_t selected_by;   /* io/select.c */
-
-    /* The latest event that came with an old tag, and in how many polls. */
-    uint32_t stale_tag;
-    unsigned int stale_count;
-    size_t stale_poll;
-};
-
-struct io_layer {
-    rb_darray(struct descriptor *) descriptors; /* by number */
-};
+/* Copying this much takes about a millisecond, even from the page cache. */
+#define LARGE_TRANSFER ((size_t)4 * 1024 * 1024)
 
 /* An IO keeps this as `scheduling.file_kind`. */
 enum file_kind {
@@ -40,26 +23,31 @@ enum file_kind {
     FILE_OPAQUE_DISK,  /* nothing does: tmpfs, /proc, and all files outside Linux */
 };
 
-/* io/operation.c */
-/* A call on a descriptor, which operation_perform tries until it does not have to wait. */
-struct operation {
-    struct scheduler *scheduler;
-    struct rb_io *io;
-    int direction; /* POLLIN or POLLOUT; 0 for connect(2), which nothing announces */
-    ssize_t (*attempt)(struct operation *); /* fails with EAGAIN rather than block the thread */
-    void *argument;
-    const char *timeout_message;
-    bool once;              /* fail with EAGAIN rather than wait */
-    bool unordered;         /* needs no place in line */
-    bool unannounced;       /* the descriptor may be ready although the call cannot be made */
-    bool fills_read_buffer;
+struct descriptor;
 
-    struct descriptor *descriptor;
-    unsigned int close_count;
-    rb_hrtime_t deadline;
-    bool has_deadline;
-    struct ccan_list_head *line;
-    struct waiter waiter;
-};
+/* descriptor.c */
+static inline struct descriptor *descriptor_get(struct scheduler *s, int fd);
+static inline bool descriptor_free_to_write_p(const struct scheduler *s, int fd);
+static bool descriptor_offload(struct offload *offload, struct descriptor *first, struct descriptor *second,
+                               rb_blocking_function_t *function, void *argument, ssize_t *result);
+
+/* readiness.c */
+static int readiness_wait_io(struct scheduler *s, VALUE io, int events, VALUE timeout);
+
+/* file_kind.c */
+static bool would_block_p(int error);
+
+/* operation.c */
+static inline ssize_t operation_result(ssize_t result);
+
+/* transfer.c */
+static ssize_t transfer_write(struct rb_io *io, const void *base, size_t size);
+static ssize_t transfer_fd_without_waiting(int fd, int direction, const struct iovec *iov, int count, const rb_off_t *from);
+
+/* buffer.c */
+static VALUE buffer_transfer(VALUE io, VALUE buffer, const rb_off_t *from, size_t length, size_t offset, int direction);
+
+/* close.c */
+static void close_from_hook(struct scheduler *s, VALUE io);
 
 #endif /* SCHEDULER_IO_H */

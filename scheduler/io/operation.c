@@ -140,10 +140,10 @@ operation_join_line(struct operation *op)
     /* A finalizer or a hook must not queue up behind the call that it interrupted. */
     struct ccan_list_head *line = op->direction == POLLIN ? &op->descriptor->readers : &op->descriptor->writers;
     const struct waiter *first = line_first(line);
-    if (first && (first->task == s->current || s->current->wait)) return;
+    if (first && (first->task == current_task(s) || task_wait(current_task(s)))) return;
 
     op->line = line;
-    line_join(line, &op->waiter, s->current);
+    line_join(line, &op->waiter, current_task(s));
 }
 
 /* As rb_thread_io_blocking_call treats it. */
@@ -159,22 +159,22 @@ static ssize_t
 operation_perform(struct operation *op)
 {
     struct scheduler *s = op->scheduler;
-    rb_execution_context_t *ec = VM_RUNNING(s->thread);
-    VALUE scheduler = s->self;
+    rb_execution_context_t *ec = vm_running(scheduler_thread(s));
+    VALUE scheduler = scheduler_object(s);
     enum ruby_tag_type state;
     volatile ssize_t result = -1;
 
     /* As for a thread that was preempted here, the call has yet to begin. */
-    bool paused = wait_checkpoint(s);
+    bool paused = wait_checkpoint(s, AFTER_A_TURN);
     rb_io_check_closed(op->io);
     op->descriptor = descriptor_get(s, op->io->fd);
     op->close_count = op->descriptor->close_count;
     if (paused && operation_overtaken_p(op)) return -1;
 
     operation_join_line(op);
-    VM_PINS(ec)++;
+    vm_pin(ec);
     VM_PROTECT(ec, state, result = operation_loop(op));
-    VM_PINS(ec)--;
+    vm_unpin(ec);
     if (op->line) line_leave(op->line, &op->waiter);
     RB_GC_GUARD(scheduler);
 

@@ -101,7 +101,7 @@ readiness_wait(struct scheduler *s, const struct readiness *request)
     /* Asking is cheaper than a first registration, and most files can be written at once.
      * Asking every time would let one quick connection keep the others from sending. */
     if (request->deadline == 0 || request->events & (POLLOUT | ~descriptor->watched) || scheduler_blocking_p(s)) {
-        wait_checkpoint(s);
+        wait_checkpoint(s, AFTER_A_TURN);
         descriptor_check_open(descriptor, close_count);
 
         int ready = readiness_probe(descriptor->fd, request->events);
@@ -127,8 +127,8 @@ readiness_wait_io(struct scheduler *s, VALUE io, int events, VALUE timeout)
     return ready;
 }
 
-VALUE
-rb_builtin_scheduler_io_wait(VALUE io, VALUE events, VALUE timeout)
+static VALUE
+readiness_io_wait(VALUE front, VALUE io, VALUE events, VALUE timeout)
 {
     struct scheduler *s = current_scheduler();
     VALUE result = override_call(s, HOOK_IO_WAIT, 3, (VALUE[]){io, events, UNDEF_P(timeout) ? Qnil : timeout});
@@ -139,13 +139,21 @@ rb_builtin_scheduler_io_wait(VALUE io, VALUE events, VALUE timeout)
     return ready ? INT2FIX(ready) : Qfalse;
 }
 
-int
-rb_builtin_scheduler_fd_wait(int fd, int events, const struct timeval *timeout)
+static int
+readiness_fd_wait(VALUE front, int fd, int events, struct timeval *timeout)
 {
     struct scheduler *s = current_scheduler();
 
+    if (override_applies_p(s, HOOK_IO_WAIT)) return rb_fiber_scheduler_hooks_of(Qnil)->fd_wait(front, fd, events, timeout);
     if (!descriptor_find(s, fd) && fcntl(fd, F_GETFD) < 0) return -1;
 
     struct readiness request = {descriptor_get(s, fd), 0, events & ALL_EVENTS, deadline_from_timeval(timeout), INT2FIX(fd)};
     return readiness_wait(s, &request);
+}
+
+static void
+Init_scheduler_readiness(void)
+{
+    scheduler_hooks()->io_wait = readiness_io_wait;
+    scheduler_hooks()->fd_wait = readiness_fd_wait;
 }

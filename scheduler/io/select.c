@@ -122,9 +122,8 @@ selection_park(struct scheduler *s, struct selection *selection, rb_hrtime_t dea
     return !timed_out;
 }
 
-int
-rb_builtin_scheduler_fd_select(int max, rb_fdset_t *read, rb_fdset_t *write, rb_fdset_t *except,
-                               const struct timeval *timeout, const VALUE ios[SET_COUNT])
+static int
+select_descriptors(int max, rb_fdset_t *read, rb_fdset_t *write, rb_fdset_t *except, const struct timeval *timeout, const VALUE *ios)
 {
     struct scheduler *s = current_scheduler();
     struct selection selection = {.max = max, .sets = {read, write, except}, .ios = ios};
@@ -150,7 +149,7 @@ rb_builtin_scheduler_fd_select(int max, rb_fdset_t *read, rb_fdset_t *write, rb_
         selection.selected[n] = (struct selected){.descriptor = descriptor, .close_count = descriptor->close_count};
     }
 
-    if (wait_checkpoint(s)) selection_check_open(&selection);
+    if (wait_checkpoint(s, AFTER_A_TURN)) selection_check_open(&selection);
 
     int result;
     for (bool time_left = deadline != 0; (result = selection_probe(&selection)) == 0 && time_left;) {
@@ -162,4 +161,28 @@ rb_builtin_scheduler_fd_select(int max, rb_fdset_t *read, rb_fdset_t *write, rb_
     ALLOCV_END(watches_buffer);
     errno = error;
     return result;
+}
+
+static VALUE
+select_fd_select(VALUE front, int max, rb_fdset_t *read, rb_fdset_t *write, rb_fdset_t *except, const struct timeval *timeout, const VALUE *ios)
+{
+    int result = select_descriptors(max, read, write, except, timeout, ios);
+
+    return rb_fiber_scheduler_io_result(result, errno);
+}
+
+/* IO.select itself checks the arguments and looks at buffers, and then comes to select_fd_select. */
+static VALUE
+select_io_select(VALUE front, int argc, VALUE *argv)
+{
+    VALUE result = override_call(current_scheduler(), HOOK_IO_SELECT, argc, argv);
+
+    return UNDEF_P(result) ? rb_io_select_unhooked(argc, argv) : result;
+}
+
+static void
+Init_scheduler_select(void)
+{
+    scheduler_hooks()->io_select = select_io_select;
+    scheduler_hooks()->fd_select = select_fd_select;
 }

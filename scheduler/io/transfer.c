@@ -1,11 +1,6 @@
 /* Reading and writing, in the cheapest way that cannot block each kind of file. */
 
-#include <sys/uio.h>
-
-/* Copying this much takes about a millisecond, even from the page cache. */
-#define LARGE_TRANSFER ((size_t)4 * 1024 * 1024)
-
-#define TRANSFER_FROM_HOOK 0x100 /* beside RB_BUILTIN_IO_*: the hook itself is the caller */
+#define TRANSFER_FROM_HOOK 0x100 /* beside RB_FIBER_SCHEDULER_IO_*: the hook itself is the caller */
 
 #if defined(HAVE_PREADV2) && defined(RWF_NOWAIT)
 # define USE_RWF_NOWAIT 1
@@ -126,17 +121,18 @@ transfer_on_stream(struct transfer *transfer)
     if (!blocking_mode_p(op->descriptor->fd)) return (ssize_t)transfer_plainly(transfer);
     if (!operation_ready_p(op)) {
         /* Then only the read itself can tell whether it has to wait. */
-        if (op->direction == POLLIN && !s->aborting && rb_backend_hides_end_p(op->descriptor->fd) && operation_offload(op, transfer_plainly, transfer, &result)) return result;
+        if (op->direction == POLLIN && !scheduler_aborting_p(s) && rb_backend_hides_end_p(op->descriptor->fd) && operation_offload(op, transfer_plainly, transfer, &result)) return result;
 
         errno = EAGAIN;
         return -1;
     }
 
-    /* Parking would switch for a call that need not wait, or kill the task and lose its last words. */
-    bool in_place = s->aborting || (scheduler_blocking_p(s) && (op->direction == POLLIN ? !terminal_times_out_p(op->descriptor->fd) : transfer_size(transfer) <= PIPE_BUF));
+    /* A blocking fiber must not switch for a call that is ready, and small enough to return at once. */
+    bool in_place = scheduler_blocking_p(s) && (op->direction == POLLIN ? !terminal_times_out_p(op->descriptor->fd) : transfer_size(transfer) <= PIPE_BUF);
 
-    /* So does the report of its error, which an exit would cancel before a worker has begun. */
-    if (op->direction == POLLOUT && s->current && s->current->life == TASK_ENDING) in_place = true;
+    /* Waiting for a worker could lose a task's last output: an aborting scheduler kills
+     * it at any wait, and an exit may cancel the report of its error. */
+    if (scheduler_aborting_p(s) || (op->direction == POLLOUT && task_life(current_task(s)) == TASK_ENDING)) in_place = true;
     if (!in_place && operation_offload(op, transfer_plainly, transfer, &result)) return result;
 
     /* A pipe that is ready has room for this much (pipe(7)). */
@@ -191,7 +187,7 @@ transfer_identify(struct transfer *transfer, ssize_t *result)
     bool duplex = io->mode & FMODE_DUPLEX;
 
     if (!duplex && RB_TYPE_P(io->pathv, T_STRING) && !(io->mode & FMODE_EXTERNAL) && transfer->op.direction == POLLIN &&
-        !(transfer->flags & RB_BUILTIN_IO_WHOLE) && transfer_size(transfer) < LARGE_TRANSFER) {
+        !(transfer->flags & RB_FIBER_SCHEDULER_IO_WHOLE) && transfer_size(transfer) < LARGE_TRANSFER) {
         *result = transfer_without_waiting(transfer);
         if (*result > 0 || (*result < 0 && errno != EAGAIN && errno != EOPNOTSUPP)) return true;
     }
@@ -303,7 +299,7 @@ transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int coun
             .scheduler = current_scheduler(),
             .io = io,
             .direction = direction,
-            .once = flags & RB_BUILTIN_IO_ONCE,
+            .once = flags & RB_FIBER_SCHEDULER_IO_ONCE,
             .attempt = transfer_attempt,
             .argument = &transfer,
             .timeout_message = "Blocking operation timed out!",
@@ -328,8 +324,8 @@ transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int coun
 static inline bool
 transfer_goes_on_p(const struct rb_io *io, int direction, int flags)
 {
-    if (direction == POLLIN) return flags & RB_BUILTIN_IO_WHOLE && io->scheduling.file_kind == FILE_DISK;
-    return !(flags & RB_BUILTIN_IO_ONCE) && io->scheduling.file_kind < FILE_DISK && io->scheduling.file_kind != FILE_TUNED_SOCKET && blocking_mode_p(io->fd);
+    if (direction == POLLIN) return flags & RB_FIBER_SCHEDULER_IO_WHOLE && io->scheduling.file_kind == FILE_DISK;
+    return !(flags & RB_FIBER_SCHEDULER_IO_ONCE) && io->scheduling.file_kind < FILE_DISK && io->scheduling.file_kind != FILE_TUNED_SOCKET && blocking_mode_p(io->fd);
 }
 
 static inline ssize_t
@@ -350,20 +346,31 @@ transfer_bytes(struct rb_io *io, int direction, void *base, size_t size, const r
     }
 }
 
-ssize_t
-rb_builtin_scheduler_read(struct rb_io *io, void *base, size_t size, const rb_off_t *from, int flags)
+static ssize_t
+transfer_write(struct rb_io *io, const void *base, size_t size)
 {
-    return transfer_bytes(io, POLLIN, base, size, from, flags, Qfalse);
+    return transfer_bytes(io, POLLOUT, (void *)base, size, NULL, 0, Qfalse);
 }
 
-ssize_t
-rb_builtin_scheduler_write(struct rb_io *io, const void *base, size_t size, const rb_off_t *from, int flags)
+static VALUE
+transfer_io_memory(VALUE front, struct rb_io *io, int direction, void *base, size_t size, const rb_off_t *from, int flags)
 {
-    return transfer_bytes(io, POLLOUT, (void *)base, size, from, flags, Qfalse);
+    ssize_t result = transfer_bytes(io, direction, base, size, from, flags, Qfalse);
+
+    return rb_fiber_scheduler_io_result(result, result < 0 ? errno : 0);
 }
 
-ssize_t
-rb_builtin_scheduler_writev(struct rb_io *io, const struct iovec *iov, int count)
+static VALUE
+transfer_io_writev(VALUE front, struct rb_io *io, const struct iovec *iov, int count)
 {
-    return transfer_some(io, POLLOUT, iov, count, NULL, 0, Qfalse);
+    ssize_t result = transfer_some(io, POLLOUT, iov, count, NULL, 0, Qfalse);
+
+    return rb_fiber_scheduler_io_result(result, result < 0 ? errno : 0);
+}
+
+static void
+Init_scheduler_transfer(void)
+{
+    scheduler_hooks()->io_memory = transfer_io_memory;
+    scheduler_hooks()->io_writev = transfer_io_writev;
 }

@@ -417,7 +417,6 @@ rb_pool_inbox_notify(struct pool_inbox *inbox, void (*wake)(void *), void *data)
     pthread_mutex_unlock(&pool.lock);
 }
 
-/* core/spin.c */
 bool
 rb_pool_inbox_filled_p(struct pool_inbox *inbox)
 {

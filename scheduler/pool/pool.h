@@ -95,7 +95,6 @@ void rb_pool_inbox_free(struct pool_inbox *inbox);
  * that it replaces is not running when this returns. */
 void rb_pool_inbox_notify(struct pool_inbox *inbox, void (*wake)(void *), void *data);
 
-/* core/spin.c */
 bool rb_pool_inbox_filled_p(struct pool_inbox *inbox);
 
 /* Empties the inbox. `receive` runs under the pool's lock. */

@@ -1,19 +1,8 @@
-/* A task's fibers as cont.c sees them: memory, stack and switch. That file
+/* A task's fibers as cont.c sees them: memory and switch. That file
  * includes this one, for its private types. */
 
-/* The scheduler trims spare stacks as time passes, so the pool may keep many. */
-#define TASK_WARM_STACKS 16384
-
-/* After MADV_FREE, a burst's stacks would still count as resident (madvise(2)). */
-#ifdef __linux__
-# define TASK_STACK_ADVICE MADV_DONTNEED
-#else
-# define TASK_STACK_ADVICE 0
-#endif
-
-/* The fewest spare stacks that there have been since the scheduler last asked. */
-static size_t task_stacks_low_water;
-static bool task_stacks_trimmed; /* vm/stack_size.c */
+#include "scheduler/vm/stack_fork.c"
+#include "scheduler/vm/stacks.c"
 
 /* One allocation holds both, and they are freed together. */
 struct fiber_with_task {
@@ -54,29 +43,6 @@ static const rb_data_type_t fiber_task_data_type = {
     {fiber_task_mark, fiber_free, fiber_memsize, fiber_compact,},
     &fiber_data_type, 0, RUBY_TYPED_FREE_IMMEDIATELY
 };
-
-#include "scheduler/vm/stack_size.c"
-#include "scheduler/vm/stack_fork.c"
-
-static void
-task_pool_initialize(const rb_vm_t *vm)
-{
-    size_t vm_stack = vm->default_params.fiber_vm_stack_size, machine_stack = vm->default_params.fiber_machine_stack_size;
-
-    task_stack_sizes(vm, &vm_stack, &machine_stack); /* vm/stack_size.c */
-    fiber_pool_initialize(&task_fiber_pool, vm_stack + machine_stack, FIBER_POOL_INITIAL_SIZE, vm_stack);
-    task_fiber_pool.free_stacks = shared_fiber_pool.free_stacks;
-    task_fork_initialize(); /* vm/stack_fork.c */
-}
-
-static void
-task_pool_provide(const rb_vm_t *vm)
-{
-    RB_VM_LOCK_ENTER();
-    if (!task_fiber_pool.count) task_pool_initialize(vm);
-    if (!task_fiber_pool.warm && !task_fiber_pool.vacancies) task_pool_expand(); /* vm/stack_size.c */
-    RB_VM_LOCK_LEAVE();
-}
 
 /* Returns a fiber that has its stack, so that switching to it cannot fail. Its
  * scheduler_task points to `task_size` zeroed bytes, which the caller must fill
@@ -126,9 +92,21 @@ rb_fiber_task_resumer(const rb_execution_context_t *ec)
 }
 
 bool
-rb_fiber_task_yielding_p(const rb_fiber_t *fiber)
+rb_fiber_task_yielding_p(const rb_execution_context_t *ec)
 {
-    return fiber->yielding;
+    return fiber_of_context(ec)->yielding;
+}
+
+bool
+rb_fiber_task_dead_p(const rb_execution_context_t *ec)
+{
+    return FIBER_TERMINATED_P(fiber_of_context(ec));
+}
+
+VALUE
+rb_fiber_task_proc(const rb_execution_context_t *ec)
+{
+    return fiber_of_context(ec)->first_proc;
 }
 
 /* It would go on in a critical section that is no longer its own, so it may never be resumed. */
@@ -136,13 +114,6 @@ void
 rb_fiber_task_lose_locks(rb_fiber_t *fiber)
 {
     if (FIBER_SUSPENDED_P(fiber)) fiber->lost_locks = 1;
-}
-
-/* api/identity.c */
-VALUE
-rb_fiber_task_proc(const rb_execution_context_t *ec)
-{
-    return fiber_of_context(ec)->first_proc;
 }
 
 /* Passes no value, checks no interrupt, and leaves the resume chains alone. */
@@ -160,101 +131,34 @@ rb_fiber_task_switch(rb_thread_t *th, rb_execution_context_t *to_ec, bool termin
     fiber_setcontext(to, from);
 }
 
-/* Comes before a yield, a transfer to `target`, and making or calling a continuation. */
-void
-rb_builtin_scheduler_check_jump(rb_fiber_t *target)
+struct fiber_hold {
+    rb_fiber_t *fiber;
+    enum vm_hold before;
+    bool was_blocking;
+};
+
+static VALUE
+fiber_hold_end(VALUE argument)
 {
-    rb_thread_t *th = GET_THREAD();
+    const struct fiber_hold *hold = (struct fiber_hold *)argument;
 
-    if (th->ec->scheduler_pins) rb_raise(rb_eFiberError, "can't leave a fiber in the middle of a wait in the scheduler");
-
-    /* Another task is as much out of reach as another thread. */
-    if (target) th = target->cont.saved_ec.thread_ptr;
-    for (; target && th->builtin_scheduler && !FIBER_TERMINATED_P(target); target = target->prev) {
-        const struct rb_scheduler_task *task = target->cont.saved_ec.scheduler_task;
-
-        if (task && task != rb_builtin_scheduler_task_base(th)->scheduler_task) {
-            rb_raise(rb_eFiberError, "attempt to transfer to a fiber that waits in the scheduler");
-        }
-    }
+    hold->fiber->cont.saved_ec.scheduler_hold = hold->before;
+    return hold->was_blocking ? Qnil : fiber_blocking_ensure(hold->fiber->cont.self);
 }
 
-/* api/stall.c */
-/* Calls `function` as Fiber.blocking calls its block. */
+/* Calls `function` as Fiber.blocking calls its block. The hold is noted in the
+ * fiber, so that a continuation restores it. */
 VALUE
-rb_fiber_task_blocking(VALUE (*function)(VALUE), VALUE argument)
+rb_fiber_task_hold(enum vm_hold strength, VALUE (*function)(VALUE), VALUE argument)
 {
     rb_fiber_t *fiber = fiber_current();
+    rb_execution_context_t *ec = &fiber->cont.saved_ec;
+    struct fiber_hold hold = {fiber, ec->scheduler_hold, fiber->blocking};
 
-    if (fiber->blocking) return function(argument);
-
+    if (strength > hold.before) ec->scheduler_hold = strength;
+    if (!fiber->blocking) ec->thread_ptr->blocking += 1;
     fiber->blocking = 1;
-    GET_THREAD()->blocking += 1;
-    return rb_ensure(function, argument, fiber_blocking_ensure, fiber->cont.self);
-}
-
-void
-rb_fiber_task_release_stack(rb_execution_context_t *ec)
-{
-#ifndef COROUTINE_PTHREAD_CONTEXT
-    fiber_stack_release_with(fiber_of_context(ec), TASK_WARM_STACKS, TASK_STACK_ADVICE);
-#endif
-}
-
-/* How many stacks could be trimmed: all that are spare, or only those that no
- * fiber has needed since this was last asked. */
-size_t
-rb_fiber_task_spare_stacks(bool unused_lately)
-{
-    size_t count = task_fiber_pool.warm_count;
-
-    if (unused_lately) {
-        if (task_stacks_low_water < count) count = task_stacks_low_water;
-        task_stacks_low_water = task_fiber_pool.warm_count;
-    }
-    return count > FIBER_POOL_INITIAL_SIZE ? count - FIBER_POOL_INITIAL_SIZE : 0;
-}
-
-/* Gives the memory of up to `count` spare stacks back. */
-void
-rb_fiber_task_trim_stacks(size_t count)
-{
-    RB_VM_LOCK_ENTER();
-    while (count-- && task_fiber_pool.warm_count > FIBER_POOL_INITIAL_SIZE) {
-        fiber_pool_stack_release(fiber_pool_warm_pop(&task_fiber_pool), 0, TASK_STACK_ADVICE);
-        task_stacks_trimmed = true; /* vm/stack_size.c */
-    }
-    RB_VM_LOCK_LEAVE();
-}
-
-/* core/ticker.c */
-static rb_atomic_t task_peek_count;
-
-/* core/ticker.c */
-/* Lets a thread without the GVL touch another's running fiber: none is freed during
- * the call. The GC waits for it, so `function` must not wait for anything. */
-void
-rb_fiber_task_peek(void (*function)(void *), void *argument)
-{
-    RUBY_ATOMIC_INC(task_peek_count);
-    function(argument);
-    RUBY_ATOMIC_DEC(task_peek_count);
-}
-
-/* core/ticker.c */
-/* Comes before a fiber is freed. Later peeks cannot find it, since it is not running. */
-void
-rb_builtin_scheduler_await_peeks(void)
-{
-    while (RUBY_ATOMIC_FETCH_ADD(task_peek_count, 0)) sched_yield();
-}
-
-/* core/ticker.c */
-/* In a forked child. */
-void
-rb_fiber_task_forget_peeks(void)
-{
-    task_peek_count = 0;
+    return rb_ensure(function, argument, fiber_hold_end, (VALUE)&hold);
 }
 
 /* In a forked child: this fiber, and those that resumed it, will never run. */
@@ -267,5 +171,3 @@ rb_fiber_task_abandon(rb_execution_context_t *ec)
         rb_ec_clear_vm_stack(&fiber->cont.saved_ec);
     }
 }
-
-#include "scheduler/vm/prefetch.c"

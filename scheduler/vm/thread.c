@@ -101,16 +101,6 @@ rb_thread_task_release_mutexes(rb_thread_t *th, rb_mutex_t **(*keeper_of)(const 
     while (th->keeping_mutexes) rb_mutex_unlock_th(th->keeping_mutexes, th, th->keeping_mutexes->fiber);
 }
 
-/* Interrupts `th` if it is in a blocking call or asleep. Needs no GVL: unlike
- * rb_threadptr_interrupt, it touches the running fiber only while that cannot change. */
-void
-rb_thread_task_unblock(rb_thread_t *th)
-{
-    rb_native_mutex_lock(&th->interrupt_lock);
-    if (th->unblock.func) threadptr_interrupt_locked(th, false);
-    rb_native_mutex_unlock(&th->interrupt_lock);
-}
-
 /* Whether a fiber of the current task holds `mutex`. */
 bool
 rb_thread_task_holds_p(const rb_thread_t *th, VALUE mutex)
@@ -162,7 +152,3 @@ rb_thread_task_kill_others(rb_thread_t *th)
 {
     terminate_all(th->ractor, th);
 }
-
-#include "scheduler/vm/spin.c"
-#include "scheduler/vm/gvl.c"
-#include "scheduler/vm/identity.c"

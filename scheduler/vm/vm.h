@@ -2,7 +2,7 @@
 #define SCHEDULER_VM_H
 /* All that the scheduler needs of the VM's private structures. No other layer
  * reads a field of a thread or an execution context, so a port to another Ruby
- * changes this folder and the call sites.
+ * changes this folder, the extras' files named *_vm.*, and the call sites.
  *
  * A fiber is passed around as its execution context. What needs the private
  * types of one of the VM's files is defined in a file here that it includes.
@@ -11,74 +11,48 @@
 #include "eval_intern.h"
 #include "internal/cont.h"
 #include "internal/thread.h"
+#include "ruby/fiber/scheduler.h"
 #include "vm_core.h"
 
 struct scheduler;
 struct task;
 
-/* `mark` is called whenever the GC marks a task's first fiber. */
-void rb_fiber_task_initialize(void (*mark)(const rb_execution_context_t *));
+/* Why a fiber keeps the thread although it waits. Each is stronger than the last. */
+enum vm_hold {
+    VM_NOT_HELD,
+    VM_HELD,          /* it is in Fiber.blocking, and was a blocking fiber before */
+    VM_HELD_STRICTLY, /* it was stopped just anywhere, and gives way not even for a lock */
+};
 
+/* fiber.c. `mark` is called whenever the GC marks a task's first fiber. */
+void rb_fiber_task_initialize(void (*mark)(const rb_execution_context_t *));
 rb_execution_context_t *rb_fiber_task_new(VALUE proc, int argc, const VALUE *argv, int kw_splat, size_t task_size);
 rb_execution_context_t *rb_fiber_task_context(VALUE fiber);
 rb_execution_context_t *rb_fiber_task_resumer(const rb_execution_context_t *ec);
+VALUE rb_fiber_task_proc(const rb_execution_context_t *ec);
+bool rb_fiber_task_yielding_p(const rb_execution_context_t *ec);
+bool rb_fiber_task_dead_p(const rb_execution_context_t *ec);
+void rb_fiber_task_lose_locks(rb_fiber_t *fiber);
 void rb_fiber_task_switch(rb_thread_t *th, rb_execution_context_t *to, bool terminate);
+VALUE rb_fiber_task_hold(enum vm_hold strength, VALUE (*function)(VALUE), VALUE argument);
+void rb_fiber_task_abandon(rb_execution_context_t *ec);
+
+/* stacks.c */
 void rb_fiber_task_release_stack(rb_execution_context_t *ec);
 size_t rb_fiber_task_spare_stacks(bool unused_lately);
 void rb_fiber_task_trim_stacks(size_t count);
-bool rb_fiber_task_unmap_stacks(void); /* vm/stack_size.c */
-void rb_fiber_task_abandon(rb_execution_context_t *ec);
-VALUE rb_fiber_task_blocking(VALUE (*function)(VALUE), VALUE argument); /* api/stall.c */
+bool rb_fiber_task_unmap_stacks(void);
 
-/* core/ticker.c */
-void rb_fiber_task_peek(void (*function)(void *), void *argument);
-void rb_fiber_task_forget_peeks(void);
-
-/* core/prefetch.c */
-void rb_fiber_task_prefetch(const rb_execution_context_t *next, const rb_execution_context_t *later);
-
-/* api/identity.c */
-VALUE rb_fiber_task_proc(const rb_execution_context_t *ec);
-
+/* thread.c */
 void rb_thread_task_sleep(rb_thread_t *th, const uint64_t *timeout, bool deadlockable);
 VALUE rb_thread_task_without_gvl(rb_blocking_function_t *function, void *argument, rb_unblock_function_t *unblock, void *unblock_data, bool skippable);
 void rb_thread_task_move_mutexes(struct rb_mutex_struct **to, struct rb_mutex_struct **from);
 void rb_thread_task_abandon_mutexes(struct rb_mutex_struct **mutexes);
 void rb_thread_task_release_mutexes(rb_thread_t *th, struct rb_mutex_struct **(*keeper_of)(const rb_execution_context_t *));
-void rb_thread_task_unblock(rb_thread_t *th);
 bool rb_thread_task_holds_p(const rb_thread_t *th, VALUE mutex);
 bool rb_thread_task_ahead_p(const rb_thread_t *th, VALUE mutex);
 bool rb_thread_task_others_stuck_p(const rb_thread_t *th);
 void rb_thread_task_kill_others(rb_thread_t *th);
-bool rb_fiber_task_yielding_p(const rb_fiber_t *fiber);
-void rb_fiber_task_lose_locks(rb_fiber_t *fiber);
-
-/* core/spin.c */
-bool rb_thread_task_gvl_wanted_p(rb_thread_t *th);
-bool rb_thread_task_gvl_free_p(rb_thread_t *th);
-
-/* core/slice.c */
-const void *rb_thread_task_contend(rb_thread_t *th, const void *overdue);
-bool rb_thread_task_in_io_call_p(const rb_thread_t *th);
-
-/* api/identity.c */
-rb_thread_t *rb_thread_task_identity_new(rb_thread_t *th, rb_execution_context_t *base);
-void rb_thread_task_identity_end(rb_thread_t *identity, VALUE value, VALUE error);
-void rb_thread_task_identity_promote(rb_thread_t *identity, rb_execution_context_t *dead);
-void rb_thread_task_exchange_hooks(rb_thread_t *a, rb_thread_t *b);
-
-/* A field of a thread or a fiber. These are lvalues. */
-#define VM_RUNNING(th)   ((th)->ec)
-#define VM_THREAD(ec)    ((ec)->thread_ptr)
-#define VM_ERRINFO(ec)   ((ec)->errinfo)
-#define VM_PINS(ec)      ((ec)->scheduler_pins)
-#define VM_HOLDS(ec)     ((ec)->scheduler_holds) /* core/main.c */
-#define VM_STATUS(th)    ((th)->status)
-#define VM_DYING(th)     ((th)->to_kill)
-#define VM_FRONT(th)     ((th)->scheduler) /* what Fiber.scheduler returns */
-#define VM_INTERRUPTS(th) ((th)->pending_interrupt_queue)
-#define VM_MASKS(th)     ((th)->pending_interrupt_mask_stack)
-#define VM_IDENTITY(th)  ((th)->identity) /* api/identity.c */
 
 /* Runs `statement`, and sets `state` to the tag of whatever ended it early. */
 #define VM_PROTECT(ec, state, statement) do { \
@@ -88,6 +62,114 @@ void rb_thread_task_exchange_hooks(rb_thread_t *a, rb_thread_t *b);
 } while (0)
 
 #define VM_EACH_THREAD(th) ccan_list_for_each(&GET_RACTOR()->threads.set, th, lt_node)
+
+static inline rb_execution_context_t *
+vm_running(const rb_thread_t *th)
+{
+    return th->ec;
+}
+
+static inline rb_thread_t *
+vm_thread(const rb_execution_context_t *ec)
+{
+    return ec->thread_ptr;
+}
+
+static inline VALUE
+vm_errinfo(const rb_execution_context_t *ec)
+{
+    return ec->errinfo;
+}
+
+static inline void
+vm_set_errinfo(rb_execution_context_t *ec, VALUE error)
+{
+    ec->errinfo = error;
+}
+
+/* Until it is unpinned, the fiber can only be left by unwinding. */
+static inline void
+vm_pin(rb_execution_context_t *ec)
+{
+    ec->scheduler_pins++;
+}
+
+static inline void
+vm_unpin(rb_execution_context_t *ec)
+{
+    VM_ASSERT(ec->scheduler_pins > 0);
+    ec->scheduler_pins--;
+}
+
+static inline bool
+vm_pinned_p(const rb_execution_context_t *ec)
+{
+    return ec->scheduler_pins;
+}
+
+static inline enum vm_hold
+vm_hold(const rb_execution_context_t *ec)
+{
+    return ec->scheduler_hold;
+}
+
+static inline void
+vm_drop_hold(rb_execution_context_t *ec)
+{
+    ec->scheduler_hold = VM_NOT_HELD;
+}
+
+static inline enum rb_thread_status
+vm_status(const rb_thread_t *th)
+{
+    return th->status;
+}
+
+static inline void
+vm_set_status(rb_thread_t *th, enum rb_thread_status status)
+{
+    th->status = status;
+}
+
+static inline bool
+vm_dying_p(const rb_thread_t *th)
+{
+    return th->to_kill;
+}
+
+/* These two are Arrays, and the current task's. */
+static inline VALUE
+vm_interrupts(const rb_thread_t *th)
+{
+    return th->pending_interrupt_queue;
+}
+
+static inline VALUE
+vm_masks(const rb_thread_t *th)
+{
+    return th->pending_interrupt_mask_stack;
+}
+
+/* What Fiber.scheduler returns. */
+static inline VALUE
+vm_front(const rb_thread_t *th)
+{
+    return th->scheduler;
+}
+
+static inline void
+vm_set_front(rb_thread_t *th, VALUE front, const struct rb_fiber_scheduler_hooks *hooks)
+{
+    th->scheduler = front;
+    th->scheduler_hooks = hooks;
+}
+
+/* Whether the VM is calling a method of that object, on the current fiber. */
+static inline bool
+vm_calling_front_p(const rb_thread_t *th)
+{
+    return th->scheduler_caller == GET_EC();
+}
 
 static inline struct scheduler *
 vm_scheduler(const rb_thread_t *th)
@@ -175,7 +257,6 @@ vm_stream_closed_p(const rb_thread_t *th, VALUE error)
     return error == th->vm->special_exceptions[ruby_error_stream_closed];
 }
 
-/* api/identity.c */
 static inline bool
 vm_reports_p(const rb_thread_t *th)
 {
@@ -192,6 +273,13 @@ static inline bool
 vm_aborts_p(const rb_thread_t *th)
 {
     return th->abort_on_exception || th->vm->thread_abort_on_exception || RTEST(ruby_debug);
+}
+
+/* Whether its next check would look at its queue of interrupts. */
+static inline bool
+vm_interrupt_due_p(const rb_execution_context_t *ec)
+{
+    return (ec->interrupt_flag & ~ec->interrupt_mask & PENDING_INTERRUPT_MASK) && !ec->raised_flag;
 }
 
 /* Makes the thread look at its interrupts again, without waking it. */
@@ -231,7 +319,6 @@ struct vm_locals {
     VALUE interrupts, masks; /* false while empty */
     VALUE top_self, top_wrapper; /* false outside `load` with a wrapper */
     struct rb_mutex_struct *mutexes;
-    rb_thread_t *identity; /* api/identity.c */
 };
 
 static inline void
@@ -244,7 +331,6 @@ vm_locals_mark(const struct vm_locals *locals)
         rb_gc_mark(locals->top_self);
         rb_gc_mark(locals->top_wrapper);
     }
-    if (locals->identity) rb_gc_mark(locals->identity->self); /* api/identity.c */
 }
 
 /* Tasks whose arrays are empty, which is nearly all, pass the thread's along. */
@@ -281,13 +367,12 @@ vm_locals_exchange(rb_thread_t *th, struct vm_locals *from, struct vm_locals *to
 
     from->last_status = th->last_status;
     th->last_status = to->last_status;
-    th->identity = to->identity; /* api/identity.c */
 }
 
-static inline struct rb_mutex_struct **
-vm_mutexes(rb_thread_t *th)
+static inline bool
+vm_holds_mutexes_p(const rb_thread_t *th)
 {
-    return &th->keeping_mutexes;
+    return th->keeping_mutexes;
 }
 
 /* Whether the innermost frame is a C extension's, rather than Ruby code or one of Ruby's own
@@ -303,102 +388,10 @@ vm_in_extension_p(const rb_execution_context_t *ec, VALUE ignored)
     return VM_FRAME_CFRAME_P(frame) && !(method && METHOD_ENTRY_BASIC(method));
 }
 
-/* core/slice.c */
-/* The innermost frame if it runs C code, or else NULL. An outer frame has a higher address. */
-static inline const void *
-vm_c_frame(const rb_execution_context_t *ec)
-{
-    return VM_FRAME_CFRAME_P(ec->cfp) ? ec->cfp : NULL;
-}
-
-/* api/identity.c */
-static inline bool
-vm_same_heritage_p(const rb_thread_t *a, const rb_thread_t *b)
-{
-    return a->thgroup == b->thgroup && a->priority == b->priority;
-}
-
-/* api/identity.c */
-static inline void
-vm_inherit(rb_thread_t *heir, const rb_thread_t *creator)
-{
-    heir->thgroup = creator->thgroup;
-    heir->priority = creator->priority;
-}
-
-/* api/identity.c */
-static inline void
-vm_wake(rb_thread_t *th)
-{
-    rb_threadptr_interrupt(th);
-    if (th->status != THREAD_KILLED) th->status = THREAD_RUNNABLE;
-}
-
-/* blocking/slow_call.c */
-/* The C method that is running, and its receiver. */
-static inline ID
-vm_current_method(const rb_execution_context_t *ec, VALUE *receiver)
-{
-    const rb_callable_method_entry_t *method = rb_vm_frame_method_entry(ec->cfp);
-
-    *receiver = ec->cfp->self;
-    return method ? method->def->original_id : 0;
-}
-
-/* blocking/nogvl.c */
 static inline bool
 vm_c_proc_p(VALUE object)
 {
     return RTEST(rb_obj_is_proc(object)) && vm_block_type(vm_proc_block(object)) == block_type_ifunc;
-}
-
-/* Whether a method of `receiver` is among the callers. */
-static inline bool
-vm_called_through_p(const rb_execution_context_t *ec, VALUE receiver)
-{
-    for (const rb_control_frame_t *frame = ec->cfp; frame != RUBY_VM_END_CONTROL_FRAME(ec); frame = RUBY_VM_PREVIOUS_CONTROL_FRAME(frame)) {
-        if (frame->self == receiver) return true;
-    }
-    return false;
-}
-
-/* api/timeout_gem.c */
-struct vm_call {
-    VALUE owner;  /* of the method */
-    VALUE second; /* its second parameter */
-    VALUE callee; /* the receiver of the call that it is making */
-};
-
-/* api/timeout_gem.c */
-/* Finds the nearest Ruby method called `name` that has two parameters or more. It does
- * not look beyond an earlier call of the C method that is running. */
-static inline bool
-vm_find_call(const rb_execution_context_t *ec, ID name, struct vm_call *call)
-{
-    const rb_method_definition_t *running = rb_vm_frame_method_entry(ec->cfp)->def;
-
-    for (const rb_control_frame_t *frame = RUBY_VM_PREVIOUS_CONTROL_FRAME(ec->cfp); frame != RUBY_VM_END_CONTROL_FRAME(ec); frame = RUBY_VM_PREVIOUS_CONTROL_FRAME(frame)) {
-        const rb_callable_method_entry_t *method = rb_vm_frame_method_entry(frame);
-
-        if (!method) continue;
-        if (method->def == running) break;
-        if (VM_FRAME_TYPE(frame) != VM_FRAME_MAGIC_METHOD || method->def->original_id != name) continue;
-
-        const struct rb_iseq_constant_body *body = ISEQ_BODY(frame->iseq);
-        if (body->param.size < 2) continue;
-
-        const VALUE *locals = frame->ep - (body->local_table_size + VM_ENV_DATA_SIZE - 1);
-        *call = (struct vm_call){method->owner, locals[1], RUBY_VM_NEXT_CONTROL_FRAME(frame)->self};
-        return true;
-    }
-    return false;
-}
-
-/* api/group.c */
-static inline bool
-vm_fiber_yielding_p(const rb_execution_context_t *ec)
-{
-    return rb_fiber_task_yielding_p(ec->fiber_ptr);
 }
 
 /* Whether Ruby code has replaced a method that Ruby was born with. */

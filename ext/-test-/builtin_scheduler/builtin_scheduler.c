@@ -267,8 +267,8 @@ bug_fake_ignored_flags(VALUE self)
 # define bug_fake_ignored_flags rb_f_notimplement
 #endif
 
-void Init_builtin_scheduler_nogvl(VALUE module); /* blocking/nogvl.c */
-void Init_builtin_scheduler_keys(VALUE module); /* core/library_state.c */
+void Init_builtin_scheduler_nogvl(VALUE module);
+void Init_builtin_scheduler_keys(VALUE module);
 
 void
 Init_builtin_scheduler(void)
@@ -293,6 +293,6 @@ Init_builtin_scheduler(void)
     rb_define_module_function(module, "fake_early_eof", bug_fake_early_eof, 0);
     rb_define_module_function(module, "fake_ignored_flags", bug_fake_ignored_flags, 0);
     rb_define_module_function(module, "fake_thread_limit", bug_fake_thread_limit, 0);
-    Init_builtin_scheduler_nogvl(module); /* blocking/nogvl.c */
-    Init_builtin_scheduler_keys(module); /* core/library_state.c */
+    Init_builtin_scheduler_nogvl(module);
+    Init_builtin_scheduler_keys(module);
 }

@@ -1,0 +1,120 @@
+/* The view inside: #waits, #dump and #stats. Any thread may ask. */
+
+static void
+inspect_set(VALUE hash, const char *key, VALUE value)
+{
+    rb_hash_aset(hash, ID2SYM(rb_intern(key)), value);
+}
+
+static VALUE
+inspect_task(const struct task *task)
+{
+    const struct task_wait *wait = describe_pending_wait(task);
+    VALUE entry = rb_hash_new(), target = wait ? describe_target(wait) : Qnil;
+
+    if (wait && wait->kind == WAIT_EVENT && strcmp(wait->activity, "select") == 0) {
+        target = rb_ary_new();
+        for (int i = 0; i < wait->watch_count; i++) rb_ary_push(target, INT2FIX(wait->watches[i].fd));
+    }
+
+    inspect_set(entry, "fiber", task_fiber(task));
+    inspect_set(entry, "waiting_for", ID2SYM(rb_intern(describe_activity(task))));
+    inspect_set(entry, "target", target);
+    inspect_set(entry, "events", wait && wait->events ? INT2FIX(wait->events) : Qnil);
+    inspect_set(entry, "deadline", wait && wait->deadline != NO_DEADLINE ? DBL2NUM(hrtime2double(wait->deadline)) : Qnil);
+    if (api_points()->annotate) api_points()->annotate(task, entry);
+    return entry;
+}
+
+/*
+ *  call-seq:
+ *    waits -> array of hashes
+ *
+ *  Returns a hash for each live scheduled fiber, oldest first:
+ *
+ *  +:fiber+::       The fiber.
+ *  +:waiting_for+:: +:io+, +:select+, +:timer+, +:sleep+, +:lock+, +:condition+,
+ *                   +:queue+, +:thread+, +:fiber+, +:child+, +:lookup+,
+ *                   +:file_lock+, +:fifo+, +:ractor+, +:offload+, +:group+ or +:unblock+;
+ *                   or else +:ready+ or +:running+.
+ *  +:target+::      The IO, lock, queue, process ID, host name and so on.
+ *  +:events+::      For +:io+, a mask such as IO::READABLE.
+ *  +:deadline+::    When the wait ends by itself, on Process::CLOCK_MONOTONIC.
+ *
+ *  A member of a Fiber.group also has +:group+, and +:parent+, the fiber that opened it.
+ */
+static VALUE
+scheduler_waits(VALUE self)
+{
+    struct scheduler *s = initialized_scheduler(self);
+    VALUE waits = rb_ary_new_capa((long)live_task_count(s));
+    const struct task *task;
+
+    EACH_TASK(s, task) rb_ary_push(waits, inspect_task(task));
+    return waits;
+}
+
+/*
+ *  call-seq:
+ *    dump(io = $stderr) -> nil
+ *
+ *  Writes what each live fiber waits for, and its backtrace, to +io+. A trap
+ *  handler or another thread may call this.
+ *
+ *    scheduler = Fiber.set_scheduler(:builtin)
+ *    trap(:USR1) { scheduler.dump }
+ */
+static VALUE
+scheduler_dump(int argc, VALUE *argv, VALUE self)
+{
+    VALUE io = rb_check_arity(argc, 0, 1) ? argv[0] : rb_ractor_stderr();
+    struct scheduler *s = initialized_scheduler(self);
+    VALUE text = rb_utf8_str_new_cstr("");
+
+    rb_str_catf(text, "%"PRIsVALUE" has %"PRIuSIZE" live fiber(s)\n", rb_any_to_s(self), live_task_count(s));
+    describe_tasks(text, s, SIZE_MAX);
+    rb_io_write(io, text);
+    return Qnil;
+}
+
+/*
+ *  call-seq:
+ *    stats -> hash
+ *
+ *  Returns counts, as GC.stat does. Of the present: +:live_fibers+,
+ *  +:ready_fibers+, +:timers+, +:watches+ (of descriptors) and
+ *  +:running_offloads+. Of the past: +:started_fibers+, +:failed_fibers+,
+ *  +:switches+, +:polls+ and +:offloads+. There may be more.
+ */
+static VALUE
+scheduler_stats(VALUE self)
+{
+    const struct scheduler *s = initialized_scheduler(self);
+    struct scheduler_counts counts = scheduler_counts(s);
+    VALUE stats = rb_hash_new();
+
+    inspect_set(stats, "live_fibers", SIZET2NUM(live_task_count(s)));
+    inspect_set(stats, "ready_fibers", SIZET2NUM(counts.ready - task_queued_p(main_task(s))));
+    inspect_set(stats, "timers", SIZET2NUM(counts.timers));
+    inspect_set(stats, "watches", SIZET2NUM(counts.watches));
+    inspect_set(stats, "running_offloads", SIZET2NUM(counts.jobs));
+    inspect_set(stats, "started_fibers", SIZET2NUM(last_task_serial(s)));
+    inspect_set(stats, "failed_fibers", SIZET2NUM(failure_count(s)));
+    inspect_set(stats, "switches", SIZET2NUM(counts.switches));
+    inspect_set(stats, "polls", SIZET2NUM(counts.polls));
+    inspect_set(stats, "offloads", SIZET2NUM(counts.offloads));
+    modules_count(s, stats);
+    return stats;
+}
+
+static void
+Init_scheduler_inspect(void)
+{
+#if 0 /* for RDoc */
+    cFiber = rb_define_class("Fiber", rb_cObject);
+    cScheduler = rb_define_class_under(cFiber, "BuiltinScheduler", rb_cObject);
+#endif
+    rb_define_method(cScheduler, "waits", scheduler_waits, 0);
+    rb_define_method(cScheduler, "dump", scheduler_dump, -1);
+    rb_define_method(cScheduler, "stats", scheduler_stats, 0);
+}
