@@ -91,6 +91,7 @@
 #include "scheduler/api/failure.c"
 #include "scheduler/api/join.c"
 #include "scheduler/api/identity.c"
+#include "scheduler/api/cancel.c"
 #include "scheduler/api/group.c"
 #include "scheduler/api/background.c"
 #include "scheduler/api/fiber.c"
@@ -107,6 +108,8 @@
 #include "scheduler/api/stall.c"
 #include "scheduler/api/time_slice.c"
 #include "scheduler/api/offload_threshold.c"
+#include "scheduler/api/group_end.c"
+#include "scheduler/api/group_schedule.c"
 #include "scheduler/api/group_methods.c"
 
 void
@@ -130,7 +133,7 @@ Init_BuiltinScheduler(void)
     Init_scheduler_join(cFiber, cScheduler); /* api/join.c */
     Init_scheduler_inspect(cScheduler); /* api/inspect.c */
     Init_scheduler_stall(cScheduler); /* api/stall.c */
-    Init_scheduler_identity(cScheduler); /* api/identity.c */
+    Init_scheduler_identity(cFiber, cScheduler); /* api/identity.c */
     Init_scheduler_group(cFiber); /* api/group_methods.c */
     Init_scheduler_background(cFiber); /* api/background.c */
     Init_scheduler_time_slice(cScheduler); /* api/time_slice.c */

@@ -74,6 +74,7 @@ bool rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, v
 
 /* api/lifecycle.c */
 VALUE rb_builtin_scheduler_new(void);
+void rb_builtin_scheduler_mark(const struct rb_thread_struct *th);
 bool rb_builtin_scheduler_check_change(VALUE scheduler);
 void rb_builtin_scheduler_set(VALUE scheduler);
 void rb_builtin_scheduler_thread_failed(struct rb_thread_struct *th);

@@ -5,6 +5,7 @@
 #include "scheduler/core/core.h"
 #include "scheduler/io/io.h"
 #include "scheduler/blocking/blocking.h"
+#include "scheduler/api/group.h"
 
 /* Only phase.c reads it. It moves forwards, except that at_exit handlers and a
  * daemon get a scheduler that is OPEN again. */
@@ -26,13 +27,6 @@ enum exit_stage {
     EXIT_AFTER_HANDLERS,
 };
 
-/* api/group.c */
-/* What any task, the main one too, has for the groups that it opens. */
-struct group_host {
-    struct ccan_list_head groups;
-    struct group *enrolling; /* what the next task that it starts joins */
-};
-
 /* Every task but the main one. */
 struct scheduled_task {
     struct task core;
@@ -43,11 +37,7 @@ struct scheduled_task {
     VALUE foreign_joiners;         /* an Array of the Queues that other threads wait on */
     rb_atomic_t end_order;
 
-    /* api/group.c */
-    struct group_host host;
-    struct group *group; /* of which it is a member */
-    struct ccan_list_node member_node;
-    unsigned int place_waits; /* of its own and its descendants, in that group */
+    struct group_member member; /* api/group.h */
 
     /* api/background.c */
     bool background;
@@ -61,8 +51,11 @@ struct api_layer {
     bool thread_failed;
     size_t cancelled_up_to;          /* the serial of the last task that closing has killed */
     struct ccan_list_head draining;  /* of struct waiter */
-    size_t dispensable_count; /* api/background.c */
-    struct group_host main_host; /* api/group.c */
+    struct group_layer groups; /* api/group.h */
+
+    /* api/background.c */
+    size_t dispensable_count;
+    bool all_dismissed;
 
     /* api/failure.c */
     VALUE first_failure;  /* the Fiber */

@@ -1,30 +1,22 @@
 /* Fibers that keep neither their group nor their scheduler open.
  *
  * The members of a background fiber's own groups must not keep the scheduler open
- * either. All of these are *dispensable*.
+ * either, nor those of a dropped group. All of these are *dispensable*.
  */
 
 static void
 background_refresh(struct task *task)
 {
-    struct scheduled_task *scheduled = scheduled_of(task), *member;
+    struct scheduled_task *scheduled = scheduled_of(task);
     const struct task *owner = group_owner_of(task);
-    const struct group *group;
-    bool dispensable = scheduled->background || (owner && !task_main_p(owner) && scheduled_of(owner)->dispensable);
+    const struct group *group = scheduled->member.group;
+    bool dispensable = scheduled->background || (group && group->dropped) || (owner && !task_main_p(owner) && scheduled_of(owner)->dispensable);
 
     if (dispensable == scheduled->dispensable) return;
 
     scheduled->dispensable = dispensable;
     api_of(task->scheduler)->dispensable_count += dispensable ? 1 : -1;
-    ccan_list_for_each(&scheduled->host.groups, group, node) {
-        ccan_list_for_each(&group->members, member, member_node) background_refresh(&member->core);
-    }
-}
-
-static void
-background_inherit(struct task *task)
-{
-    if (api_of(task->scheduler)->dispensable_count) background_refresh(task);
+    ccan_list_for_each(&scheduled->member.host.groups, group, node) group_refresh_members(group);
 }
 
 static inline bool
@@ -48,11 +40,21 @@ static void
 background_dismiss(struct scheduler *s)
 {
     struct task *task;
+    struct group *group;
 
     if (!background_alone_p(s)) return;
 
-    ccan_list_for_each(&s->live, task, live_node) {
-        if (scheduled_of(task)->background) task_kill(task);
+    if (!api_of(s)->all_dismissed) {
+        ccan_list_for_each(&s->live, task, live_node) {
+            if (scheduled_of(task)->background) cancel_task(task, "only background fibers are left");
+        }
+        api_of(s)->all_dismissed = true;
+    }
+    ccan_list_for_each(&group_host_of(&s->main)->groups, group, node) {
+        if (!group->dropped || !group->member_count) continue;
+
+        group->bereaved = true;
+        group_stop(group, GROUP_ABANDONED);
     }
 }
 
@@ -61,8 +63,9 @@ background_dismiss(struct scheduler *s)
  *    background = true or false
  *
  *  Marks a scheduled fiber as one that keeps neither its group nor its scheduler
- *  open. Once those have only such fibers to wait for, they kill them, and wait
- *  for their +ensure+ blocks. It takes no place under a group's limit.
+ *  open. Once those have only such fibers to wait for, they raise
+ *  Fiber::Group::Cancel in them, and wait for their +ensure+ blocks. It takes no
+ *  place under a group's limit.
  *
  *    Fiber.group do |group|
  *      group.schedule { loop { heartbeat; sleep(1) } }.background = true
@@ -81,10 +84,11 @@ fiber_set_background(VALUE fiber, VALUE value)
     scheduled->background = background;
     if (task->life == TASK_DONE) return value;
 
-    if (scheduled->group) {
-        scheduled->group->background_count += background ? 1 : -1;
+    api_of(task->scheduler)->all_dismissed = false;
+    if (scheduled->member.group) {
+        scheduled->member.group->background_count += background ? 1 : -1;
         group_count_place(scheduled, background ? -1 : 1);
-        group_changed(scheduled->group);
+        group_changed(scheduled->member.group);
     }
     background_refresh(task);
     if (background_alone_p(task->scheduler)) line_wake_all(&api_of(task->scheduler)->draining);

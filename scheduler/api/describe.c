@@ -59,24 +59,31 @@ describe_object(VALUE text, VALUE object)
     }
 }
 
+/* As bytes, so that no encoding can make it raise. */
+static void
+describe_append(VALUE text, VALUE part)
+{
+    rb_str_cat(text, RSTRING_PTR(part), RSTRING_LEN(part));
+    RB_GC_GUARD(part);
+}
+
 static void
 describe_backtrace(VALUE text, const rb_execution_context_t *ec, int depth)
 {
     VALUE lines = rb_ec_backtrace_str_ary(ec, 0, -1);
 
     for (long i = 0; i < RARRAY_LEN(lines); i++) {
-        VALUE line = RARRAY_AREF(lines, i);
-
         rb_str_catf(text, "%*s", 2 * depth + 4, "");
-        rb_str_cat(text, RSTRING_PTR(line), RSTRING_LEN(line));
+        describe_append(text, RARRAY_AREF(lines, i));
         rb_str_cat_cstr(text, "\n");
-        RB_GC_GUARD(line);
     }
 }
 
-static void
-describe_task(VALUE text, const struct task *task, int depth)
+/* In a String of its own, since rb_str_catf takes time for all that is there already. */
+static VALUE
+describe_task(const struct task *task, int depth)
 {
+    VALUE text = rb_utf8_str_new_cstr("");
     const struct task_wait *wait = describe_pending_wait(task);
 
     rb_str_catf(text, "%*s%"PRIsVALUE" %s%s", 2 * depth + 2, "", rb_any_to_s(task_fiber(task)), wait ? "waits for " : "is ", describe_activity(task));
@@ -89,6 +96,7 @@ describe_task(VALUE text, const struct task *task, int depth)
     }
     rb_str_cat_cstr(text, "\n");
     describe_backtrace(text, task_running_fiber(task), depth);
+    return text;
 }
 
 struct description {
@@ -104,7 +112,7 @@ describe_branch(struct description *description, struct task *task, int depth)
     if (description->count == description->limit) return;
 
     description->count++;
-    describe_task(description->text, task, depth);
+    describe_append(description->text, describe_task(task, depth));
     describe_groups(description, task, depth + 1); /* api/group.c */
 }
 
@@ -127,13 +135,13 @@ static void
 describe_groups(struct description *description, struct task *owner, int depth)
 {
     const struct group *group;
-    struct scheduled_task *member;
+    struct scheduled_task *task;
 
     ccan_list_for_each(&group_host_of(owner)->groups, group, node) {
         if (description->count == description->limit) return;
 
-        rb_str_catf(description->text, "%*s%"PRIsVALUE" has %"PRIuSIZE" member(s)\n", 2 * depth + 2, "", rb_any_to_s(group->self), group->member_count);
-        ccan_list_for_each(&group->members, member, member_node) describe_branch(description, &member->core, depth < DEEPEST_INDENT ? depth + 1 : depth);
+        describe_append(description->text, rb_sprintf("%*s%"PRIsVALUE" has %"PRIuSIZE" member(s)\n", 2 * depth + 2, "", rb_any_to_s(group->self), group->member_count));
+        ccan_list_for_each(&group->members, task, member.node) describe_branch(description, &task->core, depth < DEEPEST_INDENT ? depth + 1 : depth);
     }
 }
 

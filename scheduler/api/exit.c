@@ -32,6 +32,19 @@ exit_postponed_p(struct scheduler *s)
     return api_of(s)->exit_stage == EXIT_BEFORE_HANDLERS && api_of(s)->ensure_overdue;
 }
 
+/* A fiber's uncollected SignalException must not end the process by that signal. */
+static VALUE
+exit_disarm(struct scheduler *s, VALUE error)
+{
+    enum exit_stage stage = api_of(s)->exit_stage;
+
+    if (!RTEST(rb_obj_is_kind_of(error, rb_eSignal)) || (stage != EXIT_BEFORE_HANDLERS && stage != EXIT_AFTER_HANDLERS)) return error;
+
+    VALUE wrapper = rb_exc_new_cstr(eFiberError, "a scheduled fiber ended with an error that nobody collected");
+    rb_ivar_set(wrapper, rb_intern("cause"), error);
+    return wrapper;
+}
+
 static void
 exit_reopen(struct scheduler *s, VALUE earlier_error)
 {

@@ -90,67 +90,72 @@ failure_write(VALUE report, VALUE error)
 }
 
 static void
-failure_print(const struct task *task, VALUE error)
+failure_print(const struct task *task, VALUE fiber, VALUE error)
 {
     bool wanted = vm_reports_by_default_p(task->scheduler->thread);
 
     if (task->locals.identity) wanted = vm_reports_p(task->locals.identity); /* api/identity.c */
-    if (wanted) failure_write(rb_sprintf("%"PRIsVALUE" terminated with exception (report_on_exception is true):\n", task_fiber(task)), error);
+    if (wanted) failure_write(rb_sprintf("%"PRIsVALUE" terminated with exception (report_on_exception is true):\n", fiber), error);
 }
 
-/* api/join.c */
-static VALUE
-failure_call_handler(VALUE argument)
-{
-    struct task *task = (struct task *)argument;
-
-    rb_funcall(api_of(task->scheduler)->error_handler, idCall, 2, task->result, task_fiber(task));
-    failure_collect(task);
-    return Qnil;
-}
-
-/* Ends the thread or program, not just the task. A Fixnum is Thread#kill. */
+/* Ends the thread or program, not just the task. A Fixnum is Thread#kill. Signals
+ * are handled in the main task, so in any other a SignalException is a plain error. */
 static bool
 failure_concerns_main_p(VALUE error)
 {
-    return FIXNUM_P(error) || RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) || RTEST(rb_obj_is_kind_of(error, rb_eSignal)) ||
-        RTEST(rb_obj_is_kind_of(error, rb_eFatal));
+    return FIXNUM_P(error) || RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) || RTEST(rb_obj_is_kind_of(error, rb_eFatal));
 }
 
 static void
 failure_forward(struct scheduler *s, VALUE error)
 {
-    /* The program is ending already; only a signal may hurry it. */
-    if (phase_cancelling_p(s) && (FIXNUM_P(error) || !RTEST(rb_obj_is_kind_of(error, rb_eSignal)))) return;
-
-    task_interrupt(&s->main, error);
+    /* The program may be ending already. */
+    if (!phase_cancelling_p(s)) task_interrupt(&s->main, error);
 }
+
+/* api/join.c */
+enum handler_result {
+    HANDLER_ABSENT,
+    HANDLER_FAILED,
+    HANDLER_DONE,
+};
 
 /* api/join.c */
 static VALUE
-failure_handler_failed(VALUE argument, VALUE error)
+failure_call_handler(VALUE argument)
 {
-    struct task *task = (struct task *)argument;
+    const VALUE *call = (const VALUE *)argument;
 
-    if (failure_concerns_main_p(error)) {
-        failure_forward(task->scheduler, error);
-    }
-    else {
-        failure_print(task, task->result);
-        failure_print(task, error);
-    }
-    return Qnil;
+    return rb_funcallv(call[0], idCall, 2, call + 1);
 }
 
 /* api/join.c */
-/* Returns false if there is no handler. */
-static bool
-failure_hand_over(struct task *task)
+/* If the handler fails, both errors are printed. What was meant for the caller, such
+ * as a kill, a signal or a Timeout, goes on after that. */
+static enum handler_result
+failure_hand_over(struct scheduler *s, VALUE error, VALUE fiber)
 {
-    if (!api_of(task->scheduler)->error_handler) return false;
+    const VALUE call[] = {api_of(s)->error_handler, error, fiber};
+    const struct task *task = s->current;
+    VALUE before = VM_ERRINFO(GET_EC());
+    int state;
 
-    rb_rescue2(failure_call_handler, (VALUE)task, failure_handler_failed, (VALUE)task, rb_eException, (VALUE)0);
-    return true;
+    if (!call[0]) return HANDLER_ABSENT;
+
+    rb_protect(failure_call_handler, (VALUE)call, &state);
+    if (!state) return HANDLER_DONE;
+
+    VALUE own = VM_ERRINFO(GET_EC());
+    bool passes = state != TAG_RAISE || failure_concerns_main_p(own) || (task->life < TASK_ENDING && !RTEST(rb_obj_is_kind_of(own, rb_eStandardError)));
+
+    VM_ERRINFO(GET_EC()) = before;
+    if (!passes || task->life < TASK_ENDING) failure_print(task, fiber, error);
+    if (passes) {
+        VM_ERRINFO(GET_EC()) = own;
+        rb_jump_tag(state);
+    }
+    failure_print(task, fiber, own);
+    return HANDLER_FAILED;
 }
 
 /* Runs on the task whose error has just been recorded. */
@@ -161,8 +166,13 @@ failure_report(struct task *task)
     bool aborts = vm_aborts_p(s->thread), handled = false;
 
     failure_keep(task);
-    if (failure_hand_over(task)) handled = true; /* api/join.c */
-    if (!handled) failure_print(task, task->result);
+
+    /* api/join.c */
+    enum handler_result result = failure_hand_over(s, task->result, task_fiber(task));
+    if (result == HANDLER_DONE) failure_collect(task);
+    handled = result != HANDLER_ABSENT;
+
+    if (!handled) failure_print(task, task_fiber(task), task->result);
 
     if (task->locals.identity) aborts = vm_aborts_p(task->locals.identity); /* api/identity.c */
     if (task->outcome == OUTCOME_ERROR && aborts) {

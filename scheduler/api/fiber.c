@@ -1,11 +1,17 @@
 /* The start and the end of a scheduled fiber. Its states are in core.h. */
 
-static VALUE
-task_start(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
+/* Each new fiber has a turn of its own, so a stream of them must pause too.
+ * The main program may first set up all its fibers in peace. */
+static inline void
+task_pace(struct scheduler *s)
 {
-    /* Each new fiber has a turn of its own, so a stream of them must pause too.
-     * The main program may first set up all its fibers in peace. */
     if ((s->current != &s->main || s->main.has_waited) && rb_builtin_scheduler_current_p() && wait_turn_over_p(s)) wait_end_turn(s);
+}
+
+/* For the caller's block. It must be launched before anything else runs. */
+static struct task *
+task_new(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
+{
     if (!phase_admits_tasks_p(s)) rb_raise(eFiberError, "scheduler is closing");
 
     /* As a new thread does, it starts with its creator's masks. */
@@ -14,7 +20,6 @@ task_start(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
 
     rb_execution_context_t *ec = rb_fiber_task_new(rb_block_proc(), argc, argv, kw_splat, sizeof(struct scheduled_task));
     struct task *task = vm_task(ec);
-    VALUE fiber = vm_fiber_object(ec);
 
     task_initialize(task, s, ec);
     task->locals.masks = masks;
@@ -22,10 +27,17 @@ task_start(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
     ccan_list_add_tail(&s->live, &task->live_node);
     s->live_count++;
     ccan_list_head_init(&scheduled_of(task)->joiners); /* api/join.c */
-    group_enrol(task); /* api/group.c */
+    group_initialize_task(task); /* api/group.c */
     identity_inherit(task); /* api/identity.c */
+    return task;
+}
 
-    wait_hand_off(s, task);
+static inline VALUE
+task_launch(struct task *task)
+{
+    VALUE fiber = task_fiber(task);
+
+    wait_hand_off(task->scheduler, task);
     return fiber;
 }
 
@@ -39,7 +51,10 @@ task_start(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
 static VALUE
 scheduler_fiber(int argc, VALUE *argv, VALUE self)
 {
-    return task_start(own_scheduler(self), argc, argv, rb_keyword_given_p());
+    struct scheduler *s = own_scheduler(self);
+
+    task_pace(s);
+    return task_launch(task_new(s, argc, argv, rb_keyword_given_p()));
 }
 
 void
@@ -69,6 +84,7 @@ task_handle_error(VALUE error)
         return Qnil;
     }
 
+    if (cancel_requested_p(task) && cancel_error_p(error)) return Qnil; /* api/cancel.c */
     failure_record(task, error);
     if (group_take_failure(task)) return Qnil; /* api/group.c */
     failure_report(task);
@@ -85,7 +101,7 @@ task_unlock(VALUE argument)
     return Qnil;
 }
 
-/* There is no caller left to raise to, but a signal must not get lost. */
+/* There is no caller left to raise to, but an exit must not get lost. */
 static void
 task_clean_up(struct task *task, VALUE (*function)(VALUE), VALUE argument)
 {
@@ -146,6 +162,7 @@ rb_builtin_scheduler_task_finish(rb_execution_context_t *ec, int state, VALUE va
     VM_ASSERT(task == s->current && !task->wait && !VM_PINS(ec));
     task_advance(task, TASK_ENDING);
     timeouts_release(task); /* core/timeout.c */
+    cancel_close(s, &scheduled_of(task)->member.scope); /* api/cancel.c */
     VM_ERRINFO(ec) = Qnil;
     if (RARRAY_LEN(VM_INTERRUPTS(th))) rb_ary_clear(VM_INTERRUPTS(th));
 
@@ -155,6 +172,7 @@ rb_builtin_scheduler_task_finish(rb_execution_context_t *ec, int state, VALUE va
     else if (error != RUBY_FATAL_TASK_KILLED && error != RUBY_FATAL_FIBER_KILLED) {
         task_clean_up(task, task_handle_error, error);
     }
+    for (struct group *group; (group = group_left_behind(task)) != NULL;) task_clean_up(task, group_give_up, (VALUE)group); /* api/group.c */
     observe(s, OBSERVE_PAUSING); /* core/ticker.c */
     task_unlock_all(task);
     task_settle(task, false);

@@ -1,49 +1,42 @@
-/* Groups: who is a member, who may start, and what a member's error does.
- *
- * A group belongs to the task that runs its block, its *owner*. With a limit, each
- * member holds one *place*. group_methods.c has the block's side.
- */
-
-enum group_state {
-    GROUP_OPEN,
-    GROUP_FAILED,    /* a member's error has cancelled the rest, and is to be raised */
-    GROUP_ABANDONED, /* the block was left early, which has cancelled them */
-    GROUP_ENDED,
-};
-
-struct group {
-    VALUE self;
-    struct scheduler *scheduler;
-    struct task *owner;         /* NULL once that or the group has ended */
-    rb_execution_context_t *ec; /* the fiber that runs the block; NULL when it is over */
-    struct ccan_list_node node; /* in the owner's list */
-    enum group_state state;
-    VALUE failed_fiber, cancellation;
-
-    struct ccan_list_head members;
-    size_t member_count, background_count;
-    struct ccan_list_head draining; /* of struct waiter */
-
-    size_t limit;
-    size_t places;         /* that are held, or promised to a task that is about to start */
-    size_t stalled_places; /* whose members are waiting for a place, or for other members */
-    struct ccan_list_head applicants; /* of struct waiter */
-};
-
-static VALUE eGroupCancel;
+/* Groups: who is a member, who has a place, and what a member's error does.
+ * The states and rules are in group.h. */
 
 static struct group_host *
 group_host_of(struct task *task)
 {
-    return task_main_p(task) ? &api_of(task->scheduler)->main_host : &scheduled_of(task)->host;
+    return task_main_p(task) ? &api_of(task->scheduler)->groups.main : &scheduled_of(task)->member.host;
 }
 
 static inline struct task *
 group_owner_of(const struct task *task)
 {
-    const struct group *group = scheduled_of(task)->group;
+    const struct group *group = scheduled_of(task)->member.group;
 
     return group ? group->owner : NULL;
+}
+
+static void
+group_host_initialize(struct group_host *host)
+{
+    ccan_list_head_init(&host->groups);
+    ccan_list_head_init(&host->cancellee.scopes);
+}
+
+static void
+groups_initialize(struct group_layer *layer)
+{
+    group_host_initialize(&layer->main);
+    ccan_list_head_init(&layer->suspended);
+}
+
+static inline void
+group_initialize_task(struct task *task)
+{
+    struct group_member *member = &scheduled_of(task)->member;
+
+    group_host_initialize(&member->host);
+    member->scope.ec = task->base;
+    member->scope.outer_error = Qnil;
 }
 
 static void
@@ -57,10 +50,11 @@ group_mark_host(const struct group_host *host)
 static void
 group_mark_task(const struct task *task)
 {
-    const struct scheduled_task *scheduled = scheduled_of(task);
+    const struct group_member *member = &scheduled_of(task)->member;
 
-    group_mark_host(&scheduled->host);
-    if (scheduled->group) rb_gc_mark(scheduled->group->self);
+    group_mark_host(&member->host);
+    if (UNLIKELY(member->scope.error)) cancel_mark(&member->scope);
+    if (member->group) rb_gc_mark(member->group->self);
 }
 
 /* If every member is waiting for a place, none will come free. One is then let through. */
@@ -75,17 +69,16 @@ static void
 group_changed(const struct group *group)
 {
     VM_ASSERT(group->stalled_places <= group->places && group->background_count <= group->member_count);
-    if (group->state != GROUP_OPEN) line_wake_all(&group->applicants);
-    else if (group_has_room_p(group)) waiter_wake(line_first(&group->applicants));
+    if (group_has_room_p(group)) waiter_wake(line_first(&group->applicants));
     if (group->member_count == group->background_count) line_wake_all(&group->draining);
 }
 
 /* A member takes or gives up its place. One in the background holds none. */
 static void
-group_count_place(const struct scheduled_task *member, int change)
+group_count_place(const struct scheduled_task *task, int change)
 {
-    member->group->places += change;
-    if (member->place_waits) member->group->stalled_places += change;
+    task->member.group->places += change;
+    if (task->member.place_waits) task->member.group->stalled_places += change;
 }
 
 /* The member whose place is of no use while `task` waits: itself, or one that it works for. */
@@ -93,20 +86,20 @@ static struct scheduled_task *
 group_member_behind(const struct group *group, const struct task *task)
 {
     for (; task && !task_main_p(task); task = group_owner_of(task)) {
-        if (scheduled_of(task)->group == group) return scheduled_of(task);
+        if (scheduled_of(task)->member.group == group) return scheduled_of(task);
     }
     return NULL;
 }
 
-/* `member`, if any, begins or ends a wait that only a free place may end. */
+/* `task`, if any, begins or ends a wait that only a free place may end. */
 static void
-group_count_stall(struct scheduled_task *member, int change)
+group_count_stall(struct scheduled_task *task, int change)
 {
-    bool holds_place = member && member->group && !member->background;
+    bool holds_place = task && task->member.group && !task->background;
 
-    if (holds_place) group_count_place(member, -1);
-    if (member) member->place_waits += change;
-    if (holds_place) group_count_place(member, 1);
+    if (holds_place) group_count_place(task, -1);
+    if (task) task->member.place_waits += change;
+    if (holds_place) group_count_place(task, 1);
 }
 
 /* The current task is about to wait for `tasks`, which may be waiting for a place in
@@ -114,13 +107,13 @@ group_count_stall(struct scheduled_task *member, int change)
 static VALUE
 group_join_begin(struct task *const *tasks, long count)
 {
-    const struct group *group = scheduled_of(tasks[0])->group;
+    const struct group *group = scheduled_of(tasks[0])->member.group;
     struct scheduled_task *member = group ? group_member_behind(group, group->scheduler->current) : NULL;
 
     if (!member) return Qnil;
 
     for (long i = 1; i < count; i++) {
-        if (scheduled_of(tasks[i])->group != group) return Qnil;
+        if (scheduled_of(tasks[i])->member.group != group) return Qnil;
     }
     group_count_stall(member, 1);
     group_changed(group);
@@ -135,26 +128,38 @@ group_join_end(VALUE fiber)
     if (task && !task_main_p(task)) group_count_stall(scheduled_of(task), -1); /* or else it has forked */
 }
 
-/* The caller, if it is one of them, is left for the last. */
 static void
-group_kill_members(const struct group *group)
+group_cancel_members(struct group *group, const char *reason)
 {
-    struct scheduled_task *member;
-    struct task *caller = NULL;
+    struct scheduled_task *task;
 
-    ccan_list_for_each(&group->members, member, member_node) {
-        if (task_is_caller_p(&member->core)) caller = &member->core;
-        else task_kill(&member->core);
+    if (group->all_cancelled) return;
+
+    ccan_list_for_each(&group->members, task, member.node) cancel_task(&task->core, reason);
+    group->all_cancelled = true;
+}
+
+/* Ends the members' ensure clauses too, and those of their own members. */
+static void
+group_hurry(const struct group *group)
+{
+    struct scheduled_task *task;
+    const struct group *own;
+
+    ccan_list_for_each(&group->members, task, member.node) {
+        task_interrupt(&task->core, RUBY_FATAL_TASK_KILLED);
+        ccan_list_for_each(&task->member.host.groups, own, node) group_hurry(own);
     }
-    if (caller) task_kill(caller);
 }
 
 static void
 group_stop(struct group *group, enum group_state state)
 {
-    if (group->state == GROUP_OPEN) group->state = state;
-    group_changed(group);
-    group_kill_members(group);
+    if (group->state == GROUP_OPEN) {
+        group->state = state;
+        line_wake_all(&group->applicants);
+    }
+    group_cancel_members(group, group->state == GROUP_FAILED ? "a member of the group has failed" : "the group's block was left");
 }
 
 static void
@@ -164,64 +169,44 @@ group_disown(struct group *group)
     group->owner = NULL;
 }
 
-static void background_inherit(struct task *task); /* api/background.c */
+static void background_refresh(struct task *task); /* api/background.c */
 
-/* `task` is new, and its creator is current. */
+/* `task` gets the place that its creator was promised. */
 static inline void
-group_enrol(struct task *task)
+group_enrol(struct group *group, struct task *task)
 {
-    struct scheduled_task *member = scheduled_of(task);
-    struct group_host *host = group_host_of(task->scheduler->current);
-    struct group *group = host->enrolling;
+    struct scheduled_task *scheduled = scheduled_of(task);
 
-    ccan_list_head_init(&member->host.groups);
-    if (!group) return;
-
-    /* It gets the place that its creator was promised. */
-    host->enrolling = NULL;
-    member->group = group;
-    ccan_list_add_tail(&group->members, &member->member_node);
+    VM_ASSERT(!scheduled->member.group && group->state != GROUP_ENDED);
+    scheduled->member.group = group;
+    ccan_list_add_tail(&group->members, &scheduled->member.node);
     group->member_count++;
-    background_inherit(task); /* api/background.c */
-    if (group->state != GROUP_OPEN) task_kill(task); /* others have run since the promise */
-}
-
-/* `task` is DONE. */
-static inline void
-group_retire(struct task *task)
-{
-    struct scheduled_task *member = scheduled_of(task);
-    struct group *group = member->group;
-
-    /* It has left their blocks in a fiber that it never resumed again. */
-    for (struct group *own; (own = ccan_list_top(&member->host.groups, struct group, node)) != NULL;) {
-        group_disown(own);
-        group_stop(own, GROUP_ABANDONED);
+    group->all_cancelled = false;
+    if (scheduled->background) {
+        group->background_count++;
+        group->places--;
+        group_changed(group);
     }
-    if (!group) return;
-
-    if (member->background) group->background_count--;
-    else group_count_place(member, -1);
-    ccan_list_del(&member->member_node);
-    group->member_count--;
-    member->group = NULL;
-    group_changed(group);
+    background_refresh(task); /* api/background.c */
 }
 
-/* The task that is in the block, if any. Another than its owner may have resumed an Enumerator. */
-static struct task *
-group_runner(const struct group *group)
+/* Returns false if the group has seen to `error` already. Fiber#value passes one around. */
+static bool
+group_learn(struct group *group, VALUE error)
 {
-    if (!group->ec || !group->owner || vm_fiber_yielding_p(group->ec)) return NULL;
+    if (!group->known_errors) group->known_errors = rb_obj_hide(rb_ident_hash_new());
+    if (RTEST(rb_hash_lookup(group->known_errors, error))) return false;
 
-    struct task *task = task_containing(group->ec);
-    return task && task->life != TASK_DONE ? task : group->owner;
+    rb_hash_aset(group->known_errors, error, Qtrue);
+    return true;
 }
 
 /* An error that the group cannot raise, since something else has come first. */
 static void
-group_report(VALUE fiber, VALUE error)
+group_report(const struct group *group, VALUE error, VALUE fiber)
 {
+    if (failure_hand_over(group->scheduler, error, fiber) != HANDLER_ABSENT) return;
+
     failure_write(rb_sprintf("%"PRIsVALUE" raised an exception while its group was being cancelled:\n", fiber), error);
 }
 
@@ -229,45 +214,158 @@ group_report(VALUE fiber, VALUE error)
 static bool
 group_take_failure(struct task *task)
 {
-    struct group *group = scheduled_of(task)->group;
+    struct group *group = scheduled_of(task)->member.group;
 
     if (!group) return false;
 
     failure_collect(task);
-    if (group->state != GROUP_OPEN) {
-        bool seen = group->failed_fiber && task->result == task_of_fiber(group->failed_fiber)->result;
+    if (!group_learn(group, task->result)) return true;
 
-        if (!seen && !failure_hand_over(task)) group_report(task_fiber(task), task->result);
-        return true;
+    if (group->state == GROUP_OPEN) {
+        group->failed_fiber = task_fiber(task);
+        group_stop(group, GROUP_FAILED);
+        cancel_request(group->scheduler, &group->block, "a member of the group has failed");
     }
-
-    group->failed_fiber = task_fiber(task);
-    group_stop(group, GROUP_FAILED);
-
-    /* An exception, not a kill or a throw: a transaction must see that it has failed. */
-    VALUE cancellation = rb_exc_new_cstr(eGroupCancel, "a member of the group has failed");
-    group->cancellation = cancellation;
-    if (group_runner(group)) task_interrupt(group_runner(group), cancellation);
+    else {
+        group_report(group, task->result, task_fiber(task));
+    }
     return true;
 }
 
+/* Its block is suspended, and may never go on. Returns the fiber whose error is then to be reported, or false. */
+static VALUE
+group_orphan(struct group *group)
+{
+    VALUE fiber = group->failed_fiber;
+
+    group->bereaved |= fiber || group->member_count > group->background_count;
+    group->failed_fiber = Qfalse;
+    cancel_close(group->scheduler, &group->block);
+    group_disown(group);
+    group_stop(group, GROUP_ABANDONED);
+    return fiber;
+}
+
+static VALUE
+group_give_up(VALUE argument)
+{
+    struct group *group = (struct group *)argument;
+    VALUE self = group->self, fiber = group_orphan(group);
+
+    if (fiber) group_report(group, task_of_fiber(fiber)->result, fiber);
+    RB_GC_GUARD(self);
+    return Qnil;
+}
+
+/* The task that has gone on with its Enumerator, if any, is in the block or is waiting for the members. */
+static struct task *
+group_runner(const struct group *group)
+{
+    const struct waiter *waiter = line_first(&group->draining);
+
+    return waiter ? waiter->task : cancel_runner(&group->block);
+}
+
 static void
-group_host_after_fork(struct group_host *host)
+group_refresh_members(const struct group *group)
+{
+    struct scheduled_task *task;
+
+    ccan_list_for_each(&group->members, task, member.node) background_refresh(&task->core); /* api/background.c */
+}
+
+/* The block of `task` has ended. Returns one of its groups that nobody is in, or NULL. */
+static inline struct group *
+group_left_behind(struct task *task)
+{
+    struct group *group;
+
+    while ((group = ccan_list_top(&group_host_of(task)->groups, struct group, node)) != NULL) {
+        struct task *heir = group_runner(group);
+
+        /* One that works for the group cannot own it. */
+        if (!heir || heir == task || group_member_behind(group, heir)) break;
+
+        group_disown(group);
+        group->owner = heir;
+        ccan_list_add_tail(&group_host_of(heir)->groups, &group->node);
+        group_refresh_members(group);
+    }
+    return group;
+}
+
+/* `task` is DONE. */
+static inline void
+group_retire(struct task *task)
+{
+    struct scheduled_task *scheduled = scheduled_of(task);
+    struct group_member *member = &scheduled->member;
+    struct group *group = member->group;
+
+    cancel_close(task->scheduler, &member->scope);
+    for (struct group *own; (own = group_left_behind(task)) != NULL;) group_orphan(own);
+    for (struct cancel_scope *scope; (scope = ccan_list_top(&member->host.cancellee.scopes, struct cancel_scope, node)) != NULL;) {
+        cancel_move(task->scheduler, scope, NULL);
+    }
+    if (!group) return;
+
+    if (scheduled->background) group->background_count--;
+    else group_count_place(scheduled, -1);
+    ccan_list_del(&member->node);
+    group->member_count--;
+    member->group = NULL;
+    group_changed(group);
+}
+
+/* The main program is over, so its groups in suspended Enumerators keep nothing open. */
+static void
+groups_drop(struct scheduler *s)
+{
+    struct group *group;
+
+    ccan_list_for_each(&group_host_of(&s->main)->groups, group, node) {
+        group->dropped = group->block.ec && group_runner(group) != &s->main;
+        group_refresh_members(group);
+    }
+}
+
+/* Gives those up, once the scheduler waits for nothing else. This may run Ruby code. */
+static VALUE
+groups_give_up_dropped(VALUE argument)
+{
+    struct scheduler *s = (struct scheduler *)argument;
+
+    groups_drop(s);
+    for (;;) {
+        struct group *group, *dropped = NULL;
+
+        ccan_list_for_each(&group_host_of(&s->main)->groups, group, node) {
+            if (!group->dropped) continue;
+            dropped = group;
+            break;
+        }
+        if (!dropped) return Qnil;
+        group_give_up((VALUE)dropped);
+    }
+}
+
+static void
+group_host_after_fork(struct scheduler *s, struct group_host *host)
 {
     for (struct group *group; (group = ccan_list_top(&host->groups, struct group, node)) != NULL;) {
+        cancel_close(s, &group->block);
         group_disown(group);
         line_disband(&group->applicants, false);
         line_disband(&group->draining, false);
     }
-    host->enrolling = NULL;
 }
 
-/* Their members are about to be dropped, and nobody is to be woken or killed for that. */
+/* Their members are about to be dropped, and nobody is to be woken or cancelled for that. */
 static void
 groups_after_fork(struct scheduler *s)
 {
     struct task *task;
 
-    group_host_after_fork(group_host_of(&s->main));
-    ccan_list_for_each(&s->live, task, live_node) group_host_after_fork(group_host_of(task));
+    group_host_after_fork(s, group_host_of(&s->main));
+    ccan_list_for_each(&s->live, task, live_node) group_host_after_fork(s, group_host_of(task));
 }

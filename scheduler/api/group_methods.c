@@ -10,9 +10,10 @@ group_mark(void *pointer)
 
     rb_gc_mark(group->self);
     rb_gc_mark(group->failed_fiber);
-    rb_gc_mark(group->cancellation);
+    rb_gc_mark(group->known_errors);
+    cancel_mark(&group->block);
     if (group->scheduler) rb_gc_mark(group->scheduler->self);
-    if (group->ec) rb_gc_mark_movable(vm_fiber_object(group->ec));
+    if (group->block.ec) rb_gc_mark_movable(vm_fiber_object(group->block.ec));
 }
 
 static const rb_data_type_t group_type = {
@@ -27,7 +28,7 @@ group_new(struct scheduler *s, size_t limit)
     struct group *group;
     VALUE self = TypedData_Make_Struct(cGroup, struct group, &group_type, group);
 
-    *group = (struct group){.self = self, .scheduler = s, .owner = s->current, .ec = GET_EC(), .limit = limit};
+    *group = (struct group){.self = self, .scheduler = s, .owner = s->current, .block = cancel_scope_here(s->current), .limit = limit};
     ccan_list_head_init(&group->members);
     ccan_list_head_init(&group->draining);
     ccan_list_head_init(&group->applicants);
@@ -36,121 +37,35 @@ group_new(struct scheduler *s, size_t limit)
 }
 
 static VALUE
-group_drain(VALUE argument)
-{
-    struct group *group = (struct group *)argument;
-
-    while (group->member_count) {
-        struct task_wait wait = wait_new_event(group->scheduler, "group", group->self, NO_DEADLINE);
-
-        if (group->member_count == group->background_count) group_kill_members(group);
-        wait_among(&group->draining, &wait);
-    }
-    return Qnil;
-}
-
-/* When every wait kills its task, ours must still be there for the members to end. */
-static VALUE
-group_drain_firmly(VALUE argument)
-{
-    return ((struct group *)argument)->scheduler->aborting ? rb_builtin_scheduler_shield(group_drain, argument, false) : group_drain(argument);
-}
-
-/* A second Ctrl-C, or a deadlock, ends the members' ensure blocks too. */
-static void
-group_hurry(const struct group *group)
-{
-    struct scheduled_task *member;
-
-    ccan_list_for_each(&group->members, member, member_node) task_interrupt(&member->core, RUBY_FATAL_TASK_KILLED);
-}
-
-/* How the block was left: a tag, and the errinfo that goes with it. */
-struct departure {
-    int state;
-    VALUE error;
-    bool unrelated; /* to the block's cancellation */
-};
-
-/* Waits for the members, whatever comes meanwhile. */
-static void
-group_end(struct group *group, struct departure *departure)
-{
-    rb_execution_context_t *ec = GET_EC();
-    VALUE interrupts = VM_INTERRUPTS(GET_THREAD());
-    long pending = RARRAY_LEN(interrupts);
-
-    group->ec = NULL;
-    if (group->cancellation) rb_ary_delete_same(interrupts, group->cancellation);
-    departure->unrelated = RARRAY_LEN(interrupts) < pending;
-    if (departure->state) group_stop(group, GROUP_ABANDONED);
-
-    while (group->member_count) {
-        int state;
-
-        /* As in an ensure block, it is the cause of whatever replaces it. */
-        VM_ERRINFO(ec) = departure->state == TAG_RAISE && departure->error != group->cancellation ? departure->error : Qnil;
-        rb_protect(group_drain_firmly, (VALUE)group, &state);
-        if (!state) break;
-
-        if (group->state != GROUP_OPEN && state == TAG_RAISE && failure_concerns_main_p(VM_ERRINFO(ec))) group_hurry(group);
-        if (departure->state != TAG_FATAL) *departure = (struct departure){state, VM_ERRINFO(ec), true};
-        group_stop(group, GROUP_ABANDONED);
-    }
-
-    group->state = GROUP_ENDED;
-    group_disown(group);
-    group_changed(group);
-}
-
-/* A member's error comes before whatever the block made of its cancellation, but
- * not before a kill, a signal, a Timeout or a throw. The other one is reported. */
-static void
-group_settle(const struct group *group, struct departure departure, VALUE outer_error)
-{
-    VALUE failure = group->failed_fiber ? task_of_fiber(group->failed_fiber)->result : Qnil;
-    bool raised = departure.state == TAG_RAISE;
-
-    VM_ERRINFO(GET_EC()) = outer_error;
-    if (!NIL_P(failure)) {
-        if (!departure.state || (raised && (departure.error == group->cancellation || departure.error == failure))) rb_exc_raise(failure);
-        if (raised && !departure.unrelated && RTEST(rb_obj_is_kind_of(departure.error, rb_eStandardError))) {
-            group_report(rb_fiber_current(), departure.error);
-            rb_exc_raise(failure);
-        }
-        if (!failure_hand_over(task_of_fiber(group->failed_fiber))) group_report(group->failed_fiber, failure);
-    }
-    if (!departure.state) return;
-
-    VM_ERRINFO(GET_EC()) = departure.error;
-    rb_jump_tag(departure.state);
-}
-
-static VALUE
 group_run(VALUE limit)
 {
     struct group *group = group_new(current_scheduler(), NUM2SIZET(limit));
-    VALUE self = group->self, outer_error = VM_ERRINFO(GET_EC());
-    struct departure departure;
-    VALUE result = rb_protect(rb_yield, self, &departure.state);
+    VALUE self = group->self;
+    int state;
+    VALUE result = rb_protect(rb_yield, self, &state), error = VM_ERRINFO(GET_EC());
+    struct departure departure = group_end(group, (struct departure){state, error});
 
-    departure.error = VM_ERRINFO(GET_EC());
-    group_end(group, &departure);
-    group_settle(group, departure, outer_error);
+    VM_ERRINFO(GET_EC()) = group->block.outer_error;
     RB_GC_GUARD(self);
-    return result;
+    if (!departure.state) return result;
+    if (departure.state == TAG_RAISE && departure.error != error) rb_exc_raise(departure.error);
+
+    VM_ERRINFO(GET_EC()) = departure.error;
+    rb_jump_tag(departure.state);
+    UNREACHABLE_RETURN(Qnil);
 }
 
-/* On a thread that has no scheduler. Other fibers that the block has scheduled end with it. */
+/* The scheduler is there only for groups, which Enumerators may end in any order.
+ * Other fibers that the blocks have scheduled end with the last. */
 static VALUE
-group_run_alone(VALUE limit)
+group_run_temporary(struct scheduler *s, VALUE limit)
 {
-    VALUE scheduler = rb_fiber_scheduler_set(rb_builtin_scheduler_new());
+    VALUE scheduler = s->self;
     int state;
     VALUE result = rb_protect(group_run, limit, &state), error = VM_ERRINFO(GET_EC());
-    struct scheduler *s = RTYPEDDATA_DATA(scheduler);
 
-    if (s == current_scheduler() && s->current == &s->main) {
+    if (s == current_scheduler() && s->current == &s->main && ccan_list_empty(&group_host_of(&s->main)->groups)) {
+        api_of(s)->groups.temporary = false;
         if (state) state = scheduler_shut_down(s, state);
         else scheduler_close(scheduler);
     }
@@ -181,14 +96,15 @@ group_limit_argument(int argc, const VALUE *argv)
  *
  *  Yields a Fiber::Group, and returns the block's value once every fiber that
  *  was scheduled in it has ended. No member outlives this call: if the block is
- *  left in any other way, they are killed, and their +ensure+ blocks waited for.
+ *  left in any other way, they are cancelled, and their +ensure+ blocks waited for.
  *
  *    pages = Fiber.group(limit: 20) do |group|
  *      urls.map {|url| group.schedule { Net::HTTP.get(url) } }.map(&:value)
  *    end
  *
  *  A member's first error cancels the others and the block, and is raised from
- *  here. The members' other errors go to Fiber::BuiltinScheduler#on_error, or are printed.
+ *  here, unless something else was leaving the block already. Errors that cannot be
+ *  raised go to Fiber::BuiltinScheduler#on_error, or are printed.
  *
  *  On a thread with no scheduler, the built-in one is installed for the block.
  *  Under any other, this raises FiberError.
@@ -199,82 +115,12 @@ fiber_s_group(int argc, VALUE *argv, VALUE klass)
     VALUE limit = group_limit_argument(argc, argv), front = VM_FRONT(GET_THREAD());
 
     if (!rb_block_given_p()) rb_raise(rb_eArgError, "Fiber.group needs a block");
-    if (NIL_P(front)) return group_run_alone(limit);
+    if (NIL_P(front)) api_of(RTYPEDDATA_DATA(rb_fiber_scheduler_set(rb_builtin_scheduler_new())))->groups.temporary = true;
 
     /* If it is a proxy for ours, any call makes that known. */
     if (!current_scheduler()) rb_check_funcall(front, rb_intern("closed?"), 0, NULL);
     if (!current_scheduler()) rb_raise(eFiberError, "Fiber.group needs the built-in scheduler, but this thread has %"PRIsVALUE, rb_obj_class(front));
-    return group_run(limit);
-}
-
-static void
-group_check_open(const struct group *group)
-{
-    if (group->state == GROUP_ENDED) rb_raise(eFiberError, "the group has ended");
-    if (group->scheduler != current_scheduler()) rb_raise(eFiberError, group->scheduler->backend ? "the group belongs to another thread" : "the group's scheduler is closed");
-    if (group->state == GROUP_OPEN) return;
-
-    if (group->cancellation && group_runner(group) == group->scheduler->current) {
-        rb_ary_delete_same(VM_INTERRUPTS(GET_THREAD()), group->cancellation);
-        rb_exc_raise(group->cancellation);
-    }
-    vm_check_interrupts_blocking(GET_EC()); /* a member may have deferred its kill until it would wait */
-    rb_raise(eFiberError, "the group is being cancelled");
-}
-
-struct application {
-    struct group *group;
-    struct scheduled_task *member;
-    struct waiter waiter;
-};
-
-static VALUE
-application_wait(VALUE argument)
-{
-    struct application *application = (struct application *)argument;
-    struct group *group = application->group;
-
-    for (;;) {
-        group_check_open(group);
-
-        const struct waiter *first = line_first(&group->applicants);
-        if ((!first || first == &application->waiter) && group_has_room_p(group)) break;
-
-        struct task_wait wait = wait_new_event(group->scheduler, "group", group->self, NO_DEADLINE);
-        group_changed(group);
-        wait_in_line(&application->waiter, &wait);
-    }
-    group->places++;
-    return Qnil;
-}
-
-static VALUE
-application_end(VALUE argument)
-{
-    struct application *application = (struct application *)argument;
-
-    ccan_list_del(&application->waiter.node);
-    group_count_stall(application->member, -1);
-    group_changed(application->group);
-    return Qnil;
-}
-
-static void
-group_take_place(struct group *group)
-{
-    if (LIKELY(group->places < group->limit && !line_first(&group->applicants))) {
-        group->places++;
-        return;
-    }
-
-    struct task *task = group->scheduler->current;
-    struct application application = {group, group_member_behind(group, task)};
-    VALUE member = application.member ? task_fiber(&application.member->core) : Qnil;
-
-    line_join(&group->applicants, &application.waiter, task);
-    group_count_stall(application.member, 1);
-    rb_ensure(application_wait, (VALUE)&application, application_end, (VALUE)&application);
-    RB_GC_GUARD(member);
+    return api_of(current_scheduler())->groups.temporary ? group_run_temporary(current_scheduler(), limit) : group_run(limit);
 }
 
 /*
@@ -292,41 +138,22 @@ group_take_place(struct group *group)
 static VALUE
 group_schedule(int argc, VALUE *argv, VALUE self)
 {
-    struct group *group = RTYPEDDATA_DATA(self);
-    rb_execution_context_t *ec = GET_EC();
-    int kw_splat = rb_keyword_given_p();
-    volatile VALUE fiber = Qnil;
-    enum ruby_tag_type state;
-
     if (!rb_block_given_p()) rb_raise(rb_eArgError, "Fiber::Group#schedule needs a block");
-    group_check_open(group);
-    group_take_place(group);
-
-    struct group_host *host = group_host_of(group->scheduler->current);
-    struct group *outer = host->enrolling;
-
-    host->enrolling = group;
-    VM_PROTECT(ec, state, fiber = rb_fiber_scheduler_fiber(group->scheduler->front, argc, argv, kw_splat));
-    if (host->enrolling == group) { /* no task has started */
-        group->places--;
-        group_changed(group);
-    }
-    host->enrolling = outer;
-
-    if (state != TAG_NONE) EC_JUMP_TAG(ec, state);
-    return fiber;
+    return group_admit(RTYPEDDATA_DATA(self), argc, argv, rb_keyword_given_p());
 }
 
 /*
  *  call-seq:
  *    cancel -> nil
  *
- *  Kills the members. The block goes on, and may schedule more.
+ *  Raises Fiber::Group::Cancel in the members. The block goes on, and may
+ *  schedule more. Any thread may call this.
  */
 static VALUE
 group_cancel(VALUE self)
 {
-    group_kill_members(RTYPEDDATA_DATA(self));
+    group_cancel_members(RTYPEDDATA_DATA(self), "the group was cancelled");
+    RUBY_VM_CHECK_INTS(GET_EC()); /* the caller may be one of them */
     return Qnil;
 }
 
@@ -370,8 +197,14 @@ fiber_s_join_any(int argc, VALUE *argv, VALUE klass)
 /*
  *  Document-class: Fiber::Group::Cancel
  *
- *  Raised in the block of Fiber.group when a member has failed, and never out of
- *  it. It is no StandardError, so a bare +rescue+ lets it pass.
+ *  Raised in a member or a background fiber to end it, quietly and with the value
+ *  +nil+; and in the block of Fiber.group when a member has failed. It is no
+ *  StandardError, so a bare +rescue+ lets it pass.
+ *
+ *  It never interrupts an +ensure+ block that an exception, a kill or a +throw+ is
+ *  passing through, and gives other clean-up a second. A fiber that rescues it and
+ *  is still running a second later gets a warning and is cancelled again. After
+ *  another second it is killed.
  */
 
 static void

@@ -131,12 +131,40 @@ scheduler_thread(VALUE self)
     return s->thread ? vm_thread_object(s->thread) : Qnil;
 }
 
+/*
+ *  call-seq:
+ *    thread -> thread
+ *
+ *  Returns what Thread.current is inside the fiber. For one that the built-in
+ *  scheduler runs, that is a Thread of its own, also after it has ended.
+ *
+ *    Fiber.schedule { work }.thread.name = "worker"
+ */
+static VALUE
+fiber_thread(VALUE fiber)
+{
+    const rb_execution_context_t *ec = rb_fiber_task_context(fiber);
+    struct task *task = task_containing(ec);
+
+    if (!task || task_main_p(task)) return vm_thread_object(VM_THREAD(ec));
+
+    struct scheduler *s = task->scheduler;
+    if (!task->locals.identity) {
+        task->locals.identity = rb_thread_task_identity_new(s->thread, task->base);
+        if (task == s->current) VM_IDENTITY(s->thread) = task->locals.identity;
+        if (task->life >= TASK_SETTLED) identity_end(task);
+    }
+    identity_refresh(task);
+    return vm_thread_object(task->locals.identity);
+}
+
 static void
-Init_scheduler_identity(VALUE cScheduler)
+Init_scheduler_identity(VALUE cFiber, VALUE cScheduler)
 {
 #if 0 /* for RDoc */
     cFiber = rb_define_class("Fiber", rb_cObject);
     cScheduler = rb_define_class_under(cFiber, "BuiltinScheduler", rb_cObject);
 #endif
+    rb_define_method(cFiber, "thread", fiber_thread, 0);
     rb_define_method(cScheduler, "thread", scheduler_thread, 0);
 }

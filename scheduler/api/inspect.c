@@ -25,7 +25,7 @@ inspect_task(const struct task *task)
 
     /* api/group.c */
     if (group_owner_of(task)) {
-        inspect_set(entry, "group", scheduled_of(task)->group->self);
+        inspect_set(entry, "group", scheduled_of(task)->member.group->self);
         inspect_set(entry, "parent", task_fiber(group_owner_of(task)));
     }
 

@@ -190,7 +190,7 @@ fiber_join(int argc, VALUE *argv, VALUE fiber)
  *    value -> object
  *
  *  Waits as #join does, and returns the value of the fiber's block; +nil+ if it
- *  was killed.
+ *  was killed or cancelled.
  *
  *    Fiber.set_scheduler(:builtin)
  *    [0.2, 0.1].map {|time| Fiber.schedule { sleep(time); time * 10 } }.map(&:value)

@@ -13,8 +13,15 @@ scheduler_mark(void *pointer)
     rb_gc_mark(api->later_failures);
     rb_gc_mark(api->error_handler); /* api/join.c */
     rb_gc_mark(api->exit_error); /* api/exit.c */
-    group_mark_host(&api->main_host); /* api/group.c */
+    group_mark_host(&api->groups.main); /* api/group.c */
     if (s->thread) tasks_mark(s);
+}
+
+/* A proxy that stands in its place may let go of it. */
+void
+rb_builtin_scheduler_mark(const rb_thread_t *th)
+{
+    rb_gc_mark(vm_scheduler(th)->self);
 }
 
 static void
@@ -23,10 +30,8 @@ scheduler_free(void *pointer)
     struct api_layer *api = pointer;
     struct scheduler *s = &api->core;
 
-    /* Only at exit, if a finalizer installed it. */
-    if (s->backend) ruby_builtin_scheduler_count = 0;
-
     ticker_free(s); /* core/ticker.c */
+    if (s->backend) phase_discard(s);
     timeouts_free(s); /* core/timeout.c */
     io_layer_free(&api->io); /* io/descriptor.c */
     if (api->blocking.child_lines) st_free_table(api->blocking.child_lines); /* blocking/child.c */
@@ -71,7 +76,7 @@ scheduler_allocate(VALUE klass)
     ccan_list_head_init(&s->live);
     ccan_list_head_init(&s->unused_timeouts); /* core/timeout.c */
     ccan_list_head_init(&api->draining);
-    ccan_list_head_init(&api->main_host.groups); /* api/group.c */
+    groups_initialize(&api->groups); /* api/group.c */
     io_layer_initialize(s, &api->io); /* io/descriptor.c */
     s->blocking = &api->blocking; /* blocking/blocking.h */
     if (!(s->inbox = rb_pool_inbox_new())) rb_memerror();
@@ -203,6 +208,8 @@ scheduler_cancel_all(VALUE argument)
 
     api_of(s)->cancelled_up_to = s->stats.started;
     ccan_list_for_each(&s->live, task, live_node) {
+        if (cancel_requested_p(task) && !s->aborting) continue; /* api/cancel.c */
+
         /* One that was killed before is in its ensure blocks already. */
         if (!task_kill(task) && (task->life != TASK_KILLED || s->aborting)) task_interrupt(task, RUBY_FATAL_TASK_KILLED);
     }
@@ -218,6 +225,18 @@ scheduler_shut_down(struct scheduler *s, int state)
 {
     rb_execution_context_t *ec = GET_EC();
     VALUE error = VM_ERRINFO(ec);
+
+    /* api/group.c */
+    while (!phase_closed_p(s)) {
+        int interruption;
+
+        VM_ERRINFO(ec) = Qnil;
+        rb_protect(groups_give_up_dropped, (VALUE)s, &interruption);
+        if (!interruption) break;
+
+        state = interruption;
+        error = VM_ERRINFO(ec);
+    }
 
     for (bool interrupted = false; s->live_count;) {
         int interruption;
@@ -284,6 +303,7 @@ scheduler_close(VALUE self)
     bool ending = api_of(s)->thread_failed || VM_DYING(s->thread);
     bool failing = ending && !scheduler_exiting_well_p(VM_ERRINFO(GET_EC()));
 
+    groups_drop(s); /* api/group.c */
     if (!ending) rb_protect(scheduler_drain, (VALUE)s, &state);
     state = scheduler_shut_down(s, state);
     if (state) rb_jump_tag(state);
@@ -293,6 +313,7 @@ scheduler_close(VALUE self)
     if (NIL_P(error)) return Qnil;
 
     VM_ERRINFO(GET_EC()) = Qnil; /* the exit is not its cause */
+    error = exit_disarm(s, error); /* api/exit.c */
     rb_exc_raise(error);
     UNREACHABLE_RETURN(Qnil);
 }

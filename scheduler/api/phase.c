@@ -58,6 +58,20 @@ phase_detach(struct scheduler *s, bool forked)
     RUBY_ATOMIC_SIZE_DEC(ruby_builtin_scheduler_count);
 }
 
+/* It is being freed, and was installed too late to be closed: by a hook on a thread
+ * that has ended since, or by a finalizer at exit. Its thread may be freed already. */
+static void
+phase_discard(struct scheduler *s)
+{
+    if (current_scheduler() == s) {
+        vm_set_scheduler(s->thread, NULL);
+        VM_FRONT(s->thread) = Qnil;
+    }
+    rb_pool_inbox_notify(s->inbox, NULL, NULL);
+    rb_backend_close(s->backend, false);
+    RUBY_ATOMIC_SIZE_DEC(ruby_builtin_scheduler_count);
+}
+
 static void
 phase_install(struct scheduler *s, rb_thread_t *th, VALUE front)
 {

@@ -84,6 +84,7 @@ struct task_wait {
     int watch_count;
     struct watch *watches;
     rb_hrtime_t deadline;
+    rb_hrtime_t review; /* api/cancel.c */
     uint32_t timer;             /* its number in `timer_records` */
 };
 
@@ -183,6 +184,10 @@ struct loop_callbacks {
     void (*dispatch)(struct scheduler *, const struct backend_event *, int count);
     void (*rewatch)(struct scheduler *); /* the backend has forgotten every watch */
     void (*mark_task)(const struct task *);
+
+    /* api/cancel.c */
+    /* May change the current task's interrupts before they are checked. Returns when to ask again. */
+    rb_hrtime_t (*review)(struct task *);
 };
 
 struct scheduler {

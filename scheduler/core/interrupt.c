@@ -105,6 +105,7 @@ rb_builtin_scheduler_check_interrupts(rb_thread_t *th, bool signals)
     /* The main task's handlers come first. */
     if (!(in_main && signals)) observe(s, OBSERVE_INTERRUPT);
 
+    if (UNLIKELY(s->callbacks.review)) s->callbacks.review(s->current); /* api/cancel.c */
     return !in_main;
 }
 

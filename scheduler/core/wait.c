@@ -49,7 +49,7 @@ wait_poll_after(struct task_wait *wait, rb_hrtime_t delay)
 }
 
 static inline void
-wait_check_interrupts(const struct task_wait *wait)
+wait_raise_interrupts(const struct task_wait *wait)
 {
     if (wait->kind == WAIT_TURN) {
         RUBY_VM_CHECK_INTS(wait->ec);
@@ -57,6 +57,29 @@ wait_check_interrupts(const struct task_wait *wait)
     else {
         vm_check_interrupts_blocking(wait->ec);
     }
+}
+
+/* api/cancel.c */
+/* It has the last word, since a trap handler may have changed what is due. */
+static void
+wait_review(struct scheduler *s, struct task_wait *wait)
+{
+    for (;;) {
+        rb_hrtime_t due = s->callbacks.review ? s->callbacks.review(wait->task) : NO_DEADLINE;
+
+        if (due == NO_DEADLINE) due = 0;
+        if (due != wait->review && wait->timer != NO_TIMER) timer_remove(s, wait);
+        wait->review = due;
+        if (!vm_interrupt_due_p(wait->ec)) return;
+        wait_raise_interrupts(wait);
+    }
+}
+
+static inline void
+wait_check_interrupts(struct task_wait *wait)
+{
+    wait_raise_interrupts(wait);
+    if (UNLIKELY(wait->task->scheduler->callbacks.review || wait->review)) wait_review(wait->task->scheduler, wait); /* api/cancel.c */
 }
 
 /* One timer serves the wait's own deadline and those of Timeout blocks. */
@@ -74,6 +97,7 @@ wait_set_timer(struct scheduler *s, struct task_wait *wait)
         deadline = earlier(deadline, expiry);
     }
 
+    if (UNLIKELY(wait->review)) deadline = earlier(deadline, wait->review); /* api/cancel.c */
     if (deadline == 0) {
         loop_fire_due_timers(s); /* they were due first */
         wait_wake(s, wait, WAIT_TIMED_OUT);

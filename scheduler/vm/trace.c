@@ -13,3 +13,5 @@ rb_thread_task_exchange_hooks(rb_thread_t *a, rb_thread_t *b)
         if (hook->func == (rb_event_hook_func_t)tp_call_trace) tpptr(hook->data)->target_th = hook->filter.th;
     }
 }
+
+#include "scheduler/vm/clause.c"

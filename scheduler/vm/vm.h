@@ -65,6 +65,14 @@ void rb_thread_task_identity_end(rb_thread_t *identity, VALUE value, VALUE error
 void rb_thread_task_identity_promote(rb_thread_t *identity, rb_execution_context_t *dead);
 void rb_thread_task_exchange_hooks(rb_thread_t *a, rb_thread_t *b);
 
+/* vm/clause.c */
+enum vm_clause {
+    VM_CLAUSE_NONE,
+    VM_CLAUSE_TIDYING,   /* an ensure clause that was reached normally, or a rescue clause like one */
+    VM_CLAUSE_UNWINDING, /* an ensure clause that an exception, a kill or a throw is passing through */
+};
+enum vm_clause rb_ec_task_clause(const rb_execution_context_t *ec, size_t depth, VALUE *error);
+
 /* A field of a thread or a fiber. These are lvalues. */
 #define VM_RUNNING(th)   ((th)->ec)
 #define VM_THREAD(ec)    ((ec)->thread_ptr)
@@ -354,6 +362,20 @@ static inline bool
 vm_fiber_yielding_p(const rb_execution_context_t *ec)
 {
     return rb_fiber_task_yielding_p(ec->fiber_ptr);
+}
+
+/* api/cancel.c */
+static inline bool
+vm_interrupt_due_p(const rb_execution_context_t *ec)
+{
+    return (ec->interrupt_flag & ~ec->interrupt_mask & PENDING_INTERRUPT_MASK) && !ec->raised_flag;
+}
+
+/* api/cancel.c */
+static inline size_t
+vm_frame_count(const rb_execution_context_t *ec)
+{
+    return RUBY_VM_END_CONTROL_FRAME(ec) - ec->cfp;
 }
 
 /* Whether Ruby code has replaced a method that Ruby was born with. */

@@ -33,6 +33,21 @@ class TestBuiltinSchedulerEnding < BuiltinSchedulerTest
     end
   end
 
+  def test_an_interrupt_that_the_program_raises_ends_one_fiber
+    assert_program("Fiber.schedule { raise Interrupt }; sleep 0; puts :main", %w[main], /terminated with exception/, status: 1)
+  end
+
+  def test_collecting_an_unclosed_scheduler_leaves_the_others_on
+    assert_program(<<~RUBY, %w[true FiberError])
+      hook = TracePoint.new(:thread_end) { Fiber.set_scheduler(:builtin) }
+      hook.enable(target_thread: nil) { 20.times { Thread.new {}.join } }
+      Fiber.new { 3.times { GC.start } }.resume
+      p ObjectSpace.each_object(Fiber::BuiltinScheduler).count < 21
+      sleeper = Fiber.schedule { sleep 0.001 }
+      p outcome { sleeper.transfer }
+    RUBY
+  end
+
   def test_report_on_exception
     assert_program("Thread.report_on_exception = false; Fiber.schedule { raise }; scheduler.close rescue puts 'raised'", %w[raised])
   end

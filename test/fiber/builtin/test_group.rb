@@ -28,6 +28,10 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
     end
   end
 
+  def test_schedule_with_no_scheduler_points_here
+    in_thread { assert_raise_with_message(RuntimeError, /\ANo scheduler is available! .*Fiber\.group/) { Fiber.schedule { flunk } } }
+  end
+
   def test_uses_the_scheduler_that_is_there
     with_scheduler(logging_scheduler) do |scheduler|
       Fiber.group { |group| group.schedule { nil } }
@@ -358,6 +362,102 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
     assert_equal [:ensured], log
   end
 
+  def test_enumerators_share_the_scheduler_until_the_last_ends
+    in_thread do
+      short, long = [1, 3].map { |count| prefetch(1..count) }
+      assert_equal [1, 1, StopIteration, 2, 3], [short.next, long.next, outcome { short.next }, long.next, long.next]
+      assert_equal(:inner, Fiber.group { :inner })
+      assert_not_nil Fiber.scheduler
+      assert_equal [StopIteration, nil], [outcome { long.next }, Fiber.scheduler]
+    end
+  end
+
+  def test_dropped_enumerator_ends_with_its_thread
+    [proc {}, proc { Fiber.set_scheduler(:builtin) }].product([:itself.to_proc, ->(_) { raise IOError }]) do |prepare, finish|
+      log = []
+      outcome { in_thread { prepare.call.then { finish.call(Enumerator.new { |out| Fiber.group { |group| out << linger(group, log) } }.next) } } }
+      assert_equal [:ensured], log
+    end
+    assert_process("p Enumerator.new { |out| Fiber.group { |group| group.schedule { sleep } && out << 1 } }.next", %w[1])
+  end
+
+  def test_enumerator_goes_on_in_another_fiber_while_the_scheduler_closes
+    rest = with_scheduler do
+      values = prefetch(1..4).tap(&:next)
+      Fiber.schedule { sleep(0.001) && Array.new(4) { outcome { values.next } } }
+    end
+    assert_equal [2, 3, 4, StopIteration], rest.value
+  end
+
+  def test_heir_of_an_enumerator_keeps_its_members
+    with_scheduler do
+      gate = Thread::Queue.new
+      values = Enumerator.new { |out| Fiber.group { |group| group.schedule { gate.pop }.then { |member| out << 1 << member.value } } }
+      heir = Fiber.schedule { values.next && Fiber.schedule { values.next } }.value
+      gate << 2
+      assert_equal [2, StopIteration], [heir.value, outcome { values.next }]
+    end
+  end
+
+  def test_enumerator_that_has_lost_its_members_says_so
+    with_scheduler do
+      values = Enumerator.new { |out| Fiber.group { |group| out << group.schedule { sleep } } }
+      Fiber.schedule { values.next }.join
+      assert_raise_with_message(FiberError, /suspended/) { values.next }
+    end
+  end
+
+  def test_error_in_a_dropped_enumerator_is_reported
+    [:call.to_proc, ->(body) { Fiber.schedule(&body) }].each do |runner|
+      reported = []
+      with_scheduler do |scheduler|
+        scheduler.on_error { |error| reported << error.class }
+        values = Enumerator.new { |out| Fiber.group { |group| out << group.schedule { sleep(0.001) && raise(IOError) } } }
+        runner.call(proc { Fiber.join_any([values.next]) })
+      end
+      assert_equal [IOError], reported
+    end
+  end
+
+  def test_failure_while_suspended_ends_the_next_wait_of_the_block
+    assert_anywhere([IOError]) do |log|
+      values = Enumerator.new { |out| Fiber.group { |group| (out << group.schedule { sleep(0.001) && raise(IOError) }) && sleep } }
+      Fiber.join_any([values.next])
+      log << outcome { values.next }
+    end
+  end
+
+  def test_member_is_the_block_whatever_an_override_starts
+    scheduler = Class.new(Fiber::BuiltinScheduler) do
+      attr_reader :helper
+
+      def fiber(*arguments, **keywords)
+        @helper ||= super(&proc { sleep })
+        super { sleep(0) && yield(*arguments, **keywords) }
+      end
+    end
+    with_scheduler(scheduler.new) do |installed|
+      member = Fiber.group { |group| group.schedule(1, key: 2) { |number, key:| sleep(0.001) && [number, key] } }
+      assert_equal [false, true, [1, 2]], [member.alive?, installed.helper.alive?, member.value]
+      assert_raise(IOError) { Fiber.group { |group| group.schedule { raise IOError } } }
+      installed.helper.kill
+    end
+  end
+
+  def test_override_that_starts_nothing_gives_the_place_back
+    scheduler = Class.new(Fiber::BuiltinScheduler) { def fiber(refuse) = refuse ? raise(IOError) : super }
+    with_scheduler(scheduler.new) do
+      assert_equal([IOError, :ran], Fiber.group(limit: 1) { |group| [true, false].map { |refuse| outcome { group.schedule(refuse) { :ran }.value } } })
+    end
+  end
+
+  def test_interrupt_of_a_member_fails_the_group
+    with_scheduler do
+      owner = Fiber.schedule { assert_raise(Interrupt) { Fiber.group { |group| group.schedule { raise Interrupt } } } }
+      assert_kind_of Interrupt, owner.value
+    end
+  end
+
   def test_in_a_trap_handler
     ["", "Fiber.set_scheduler(:builtin)"].each do |prelude|
       assert_process(<<~RUBY, %w[42])
@@ -435,6 +535,16 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
   end
 
   def linger(group, log) = group.schedule { ensuring(log) { sleep } }
+
+  def prefetch(items)
+    Enumerator.new do |out|
+      queue = Thread::SizedQueue.new(1)
+      Fiber.group do |group|
+        group.schedule { items.each { |item| queue << item } && queue.close }
+        while (item = queue.pop) do out << item end
+      end
+    end
+  end
 
   def hold(group, gate) = group.schedule { Thread.handle_interrupt(Object => :never) { gate.pop } }
 

@@ -33,6 +33,19 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   def parked(gate) = gate.pop
   def elsewhere(&) = Thread.new { outcome(&) }.value
 
+  def test_thread_of_a_fiber
+    with_scheduler do
+      asked_first = Fiber.schedule { sleep(0.001) && Thread.current }
+      assert_same asked_first.thread, asked_first.value
+      assert Fiber.schedule { Fiber.current.thread.equal?(Thread.current) }.value
+      assert Fiber.schedule { Fiber.new { Fiber.current.thread }.resume.equal?(Thread.current) }.value
+      assert_same Thread.current, Fiber.current.thread
+      assert_equal([false, :done], Fiber.schedule { :done }.thread.then { |thread| [thread.status, thread.value] })
+      assert_nil Fiber.schedule { sleep }.tap { |fiber| fiber.thread.kill }.value
+    end
+    assert_same Thread.current, Fiber.new { nil }.thread
+  end
+
   def test_each_task_has_one_of_its_own
     assert_like_threads([[Thread], 3, [1]]) do
       seen = Array.new(3) do

@@ -3,6 +3,16 @@
 require_relative "helper"
 
 class TestBuiltinSchedulerJoin < BuiltinSchedulerTest
+  def test_an_interrupt_is_collected_like_any_error
+    [Interrupt.new, SignalException.new("TERM")].each do |error|
+      with_scheduler do
+        worker = Fiber.schedule { sleep }
+        worker.raise(error)
+        assert_same error, assert_raise(error.class) { worker.join }
+      end
+    end
+  end
+
   def test_value_from_the_main_program_a_fiber_and_another_thread
     collect = -> { [0.02, 0.01, 0].map { |time| Fiber.schedule { sleep(time) && time } } }
     assert_equal([0.02, 0.01, 0], with_scheduler { collect.call.map(&:value) })

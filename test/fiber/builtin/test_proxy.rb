@@ -19,6 +19,18 @@ class TestBuiltinSchedulerProxy < BuiltinSchedulerTest
     end
   end
 
+  def test_the_thread_keeps_a_scheduler_that_its_proxy_lets_go_of
+    assert_process(<<~RUBY, %w[1])
+      require "delegate"
+      proxy = SimpleDelegator.new(nil)
+      Thread.new { proxy.__setobj__(Fiber::BuiltinScheduler.new) && nil }.join
+      Fiber.set_scheduler(proxy)
+      Fiber.new { proxy.closed? || proxy.__setobj__(Object.new) }.resume
+      3.times { GC.start }
+      p ObjectSpace.each_object(Fiber::BuiltinScheduler).count
+    RUBY
+  end
+
   def test_the_proxy_is_the_scheduler_until_it_is_closed
     inner = Fiber::BuiltinScheduler.new
     proxy = SimpleDelegator.new(inner)

@@ -63,8 +63,8 @@ class Stress
     @helpers = []
     @staffing = Thread::Mutex.new
     self.class.hooks[:setup].each { instance_eval(&_1) }
-    # A member's error may meet a Timeout on its way out of a group.
-    scheduler.on_error { |error| check error.is_a?(Planned) && @phase == "the storm", error.full_message }
+    # A member's error, or a raise from outside, may meet another on its way out of a group.
+    scheduler.on_error { |error| check [Planned, *INTERRUPTS].include?(error.class) && @phase == "the storm", error.full_message }
     watchdog.on_stall do
       scheduler.dump
       check false, "stalled with #{scheduler.stats}"

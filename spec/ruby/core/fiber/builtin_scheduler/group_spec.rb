@@ -19,7 +19,7 @@ guard -> { BuiltinSchedulerSpecs.available? } do
       BuiltinSchedulerSpecs.run { |scheduler| Fiber.group { Fiber.scheduler }.should equal(scheduler) }
     end
 
-    it "kills the members when the block is left early" do
+    it "cancels the members when the block is left early" do
       member = Fiber.group { |group| break group.schedule { sleep } }
       member.should_not.alive?
     end
@@ -52,8 +52,36 @@ guard -> { BuiltinSchedulerSpecs.available? } do
   end
 
   describe "Fiber::Group#cancel" do
-    it "kills the members, and not the block" do
+    it "cancels the members, and not the block" do
       Fiber.group { |group| group.schedule { sleep }.tap { group.cancel }.join.alive? }.should be_false
+    end
+
+    it "raises Fiber::Group::Cancel in them, which leaves their value nil" do
+      member = Fiber.group do |group|
+        fiber = group.schedule do
+          sleep
+        rescue Fiber::Group::Cancel => error
+          ScratchPad.record error
+          raise
+        end
+        fiber.tap { group.cancel }
+      end
+      ScratchPad.recorded.should be_an_instance_of(Fiber::Group::Cancel)
+      member.value.should be_nil
+    end
+  end
+
+  describe "Fiber::Group::Cancel" do
+    it "is no StandardError" do
+      Fiber::Group::Cancel.superclass.should equal(Exception)
+    end
+  end
+
+  describe "Fiber#thread" do
+    it "returns what Thread.current is in the fiber" do
+      member = Fiber.group { |group| group.schedule { Thread.current } }
+      member.thread.should equal(member.value)
+      Fiber.current.thread.should equal(Thread.current)
     end
   end
 

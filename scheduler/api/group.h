@@ -1,0 +1,120 @@
+#ifndef SCHEDULER_GROUP_H
+#define SCHEDULER_GROUP_H
+/* Groups and cancellation.
+ *
+ * A group belongs to the task that opened it, its *owner*. Its *members* are the
+ * tasks that run the blocks given to #schedule. With a limit, each holds a *place*.
+ *
+ *    OPEN --- a member fails ------------------> FAILED -----.
+ *      |                                                     |  the block is over,
+ *      |----- the block is left early, or -----> ABANDONED --+  and no member is left
+ *      |      is suspended as its owner ends                 |
+ *      '-----------------------------------------------------+--> ENDED
+ *
+ * Leaving OPEN cancels the members, and FAILED cancels the block too.
+ *
+ * To *cancel* is to raise Fiber::Group::Cancel in a *scope*: a whole task, or a
+ * group's block. A task that ends by it has the value nil. cancel.c sees to it that:
+ *
+ * 1. It replaces nothing that is leaving the scope. While an exception, a kill or a
+ *    throw is running ensure clauses, or a trap handler runs, it waits, for any time.
+ *    If the scope goes on after that, it strikes at the next wait.
+ * 2. It waits for up to a second for other clean-up: an ensure clause that was
+ *    reached normally, or a rescue clause that is likely to raise again. An error
+ *    that such a clause still holds then is printed.
+ * 3. It is raised once, however often it is asked for. A scope that runs on for a
+ *    second, not counting the time under rule 1, gets a warning and is cancelled
+ *    again. After another second a task is killed; a block is only cancelled again.
+ *
+ * And group_end.c, that:
+ *
+ * 4. Fiber.group is left only when no member is.
+ * 5. It is left as the block was, unless something at least as weighty comes while
+ *    it waits. From the top: a kill; a signal, an exit or a deadlock; anything else.
+ * 6. The first error of a member takes the place of the block's value, of its
+ *    cancellation, and of a StandardError that it made of that.
+ * 7. Each error is raised, is a cause of what is raised, or is reported; just once.
+ *    A signal or a Timeout that something else replaces is no error.
+ * 8. Only a second signal, or a deadlock, cuts the members' clean-up short.
+ */
+
+struct cancel_scope {
+    rb_execution_context_t *ec; /* the fiber that it is on; NULL once it is over */
+
+    /* What was there when it began, and is not its own. */
+    size_t depth; /* of frames; 0 for a whole task */
+    VALUE outer_error;
+    unsigned int outer_unwinding;
+    bool outer_kill, outer_trap;
+
+    bool overdue, warned;
+    unsigned int sent;          /* how often `error` has been raised, or is pending */
+    VALUE error;                /* false until it is cancelled; the rest is unused till then */
+    struct task *task;          /* that was last seen inside it */
+    struct ccan_list_node node; /* in that one's list, or among the suspended */
+    VALUE awaited;              /* the last error that it has waited for under rule 1 */
+    unsigned int awaited_count;
+    rb_hrtime_t grace, since;   /* the time that it has left, and since when that is running, or 0 */
+};
+
+/* A task, as cancel.c sees it. */
+struct cancellee {
+    struct ccan_list_head scopes; /* the cancelled ones that it is in */
+    unsigned int unwinding;       /* the groups that it is leaving early */
+};
+
+enum group_state {
+    GROUP_OPEN,
+    GROUP_FAILED,
+    GROUP_ABANDONED,
+    GROUP_ENDED,
+};
+
+struct group {
+    VALUE self;
+    struct scheduler *scheduler;
+    struct task *owner;         /* NULL once that or the group has ended */
+    struct ccan_list_node node; /* in the owner's list */
+    enum group_state state;
+    struct cancel_scope block;
+    bool dropped;  /* its block is suspended, and the scheduler is closing */
+    bool bereaved; /* it has lost members or an error, by the end of its owner */
+
+    VALUE failed_fiber; /* whose error has yet to be raised or reported, or false */
+    VALUE known_errors; /* an identity Hash of those that are taken care of, or false */
+
+    struct ccan_list_head members;
+    size_t member_count, background_count;
+    bool all_cancelled;
+    struct ccan_list_head draining; /* of struct waiter */
+
+    size_t limit;
+    size_t places;         /* that are held, or promised to a task that is about to start */
+    size_t stalled_places; /* whose members are waiting for a place, or for other members */
+    struct ccan_list_head applicants; /* of struct waiter */
+};
+
+/* What any task has, the main one too. */
+struct group_host {
+    struct ccan_list_head groups; /* that it owns */
+    struct cancellee cancellee;
+};
+
+/* What a scheduled task has. */
+struct group_member {
+    struct group_host host;
+    struct cancel_scope scope;
+    struct group *group; /* or NULL */
+    struct ccan_list_node node;
+    unsigned int place_waits; /* of its own and its descendants, in that group */
+};
+
+/* What a scheduler has. */
+struct group_layer {
+    struct group_host main;
+    struct ccan_list_head suspended; /* cancelled scopes that no task is in */
+    size_t cancel_count;             /* of all cancelled scopes */
+    bool temporary;                  /* Fiber.group installed it, and the last to end closes it */
+};
+
+#endif /* SCHEDULER_GROUP_H */
