@@ -93,6 +93,7 @@ enum rb_builtin_worker rb_builtin_scheduler_worker_state(void);
 
 /* api/lifecycle.c */
 VALUE rb_builtin_scheduler_new(void);
+void rb_builtin_scheduler_mark(const struct rb_thread_struct *th);
 bool rb_builtin_scheduler_check_change(VALUE scheduler);
 void rb_builtin_scheduler_set(VALUE scheduler);
 void rb_builtin_scheduler_thread_failed(struct rb_thread_struct *th);
