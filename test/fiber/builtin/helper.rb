@@ -125,6 +125,9 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
   end
 
   def linux_only = RUBY_PLATFORM.include?("linux") || omit("needs Linux")
+  def linux_calls? = RUBY_PLATFORM.include?("linux") && !ENV.key?("RUBY_BUILTIN_SCHEDULER_PORTABLE")
+  def needs_linux_calls = linux_calls? || omit("needs the calls that only Linux has")
+  def needs_method(owner, name) = owner.method_defined?(name) || omit("needs #{owner}##{name}")
   def sanitized? = RbConfig::CONFIG["configure_args"].include?("-fsanitize")
   def needs_callcc = sanitized? && omit("callcc does not work under ASan")
 

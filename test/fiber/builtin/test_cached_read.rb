@@ -3,6 +3,34 @@
 require_relative "helper"
 
 class TestBuiltinSchedulerCachedRead < BuiltinSchedulerTest
+  # The usual way makes an IO. A read that ends a fiber's turn takes it too.
+  def makes_no_io?
+    was_disabled = GC.disable
+    3.times.any? do
+      before = ObjectSpace.count_objects[:T_FILE]
+      yield
+      ObjectSpace.count_objects[:T_FILE] == before
+    end
+  ensure
+    GC.enable unless was_disabled
+  end
+
+  def test_a_small_file_is_read_without_an_io
+    { 0 => false, 1 => true, 4096 => true, (4 << 20) - 1 => true, 4 << 20 => false }.each do |size, expected|
+      with_file("x" * size) do |path|
+        seen = scheduled { [File, IO].product(%i[read binread]).map { |klass, name| start { makes_no_io? { klass.send(name, path) } }.value } }
+        assert_equal [expected] * 4, seen, "#{size} bytes"
+      end
+    end
+  end
+
+  def test_a_path_object_takes_the_shortcut_too
+    with_file("text") do |path|
+      object = Struct.new(:to_path).new(path)
+      assert_equal([true, true], scheduled { %i[read binread].map { |name| makes_no_io? { File.send(name, object) } } })
+    end
+  end
+
   def test_content_and_encoding
     [0, 1, 4095, 4096, 100_000, (4 << 20) - 1, 4 << 20].each do |size|
       content = Random.new(size).bytes(size)

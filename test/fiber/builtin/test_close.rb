@@ -129,9 +129,10 @@ class TestBuiltinSchedulerClose < BuiltinSchedulerTest
       old_writer.write("old")
       reader, writer = pipe
       assert_equal number, reader.fileno
-      before = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
+      # A fiber's own clock would leave the scheduler's loop out.
+      before = Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID)
       early = reader.wait_readable(0.2)
-      idle = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) - before < 0.1
+      idle = Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID) - before < 0.1
       start { sleep(0.001) && writer.write("new") }
       [early, idle, reader.read(3)]
     end

@@ -2,12 +2,39 @@
 
 require_relative "helper"
 
-# Only a socket that the scheduler has waited for is written to without the lock.
+# Only a socket that the scheduler has written to before takes the shortcut.
 class TestBuiltinSchedulerDirectWrite < BuiltinSchedulerTest
   SIZE = 1_000_000
 
+  # The usual way makes a frozen copy of the string. A write that ends a fiber's turn takes it too.
+  def direct?(reader, writer)
+    text = +"-"
+    10.times.any? do
+      before = GC.stat(:total_allocated_objects)
+      writer.write(text)
+      (GC.stat(:total_allocated_objects) == before).tap { reader.read(1) }
+    end
+  end
+
+  # A reader, and a writer that takes the shortcut wherever there is one.
   def known_pair
-    socket_pair.each { |socket| socket.write("-") && socket.wait_readable(0.001) }.each { |socket| socket.read(1) }
+    socket_pair.tap { |pair| assert_equal linux_calls? && Fiber.scheduler.instance_of?(Fiber::BuiltinScheduler), direct?(*pair), "the shortcut" }
+  end
+
+  def test_a_write_to_a_socket_copies_no_string
+    needs_linux_calls
+    assert_equal([true, true, false], scheduled { [socket_pair, tcp_pair, pipe].map { |pair| direct?(*pair) } })
+  end
+
+  def test_an_override_sees_the_next_write
+    seen = scheduled do |scheduler|
+      reader, writer = known_pair
+      written = []
+      scheduler.define_singleton_method(:io_write) { |io, buffer, *rest| (written << buffer.get_string) && super(io, buffer, *rest) }
+      writer.write("a")
+      [written, reader.read(1)]
+    end
+    assert_equal [["a"], "a"], seen
   end
 
   def test_the_rest_of_a_write_is_what_the_string_was

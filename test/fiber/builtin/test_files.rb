@@ -141,6 +141,92 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
     end
   end
 
+  # How much a count of /proc/self/io grows during the block. See proc_pid_io(5).
+  def io_count(name)
+    count = -> { File.read("/proc/self/io")[/^#{name}: (\d+)/, 1].to_i }
+    before = count.call
+    yield
+    count.call - before
+  end
+
+  def needs_io_counts = (needs_linux_calls && File.readable?("/proc/self/io")) || omit("needs /proc/self/io")
+
+  # Through Ruby's buffer it would take 128 writes.
+  def test_the_kernel_copies_a_large_file_to_a_file
+    needs_io_counts
+    with_file("x" * (8 << 20)) do |path|
+      assert_include(1..32, scheduled { io_count(:syscw) { IO.copy_stream(path, "#{path}.copy") } })
+    end
+  end
+
+  # sendfile(2) counts as writing, and send(2) does not.
+  def test_the_kernel_copies_a_large_file_to_a_socket
+    needs_io_counts
+    { 100_000 => false, 3_000_000 => true }.each do |size, expected|
+      with_file("x" * size) do |path|
+        seen = scheduled do
+          near, far = socket_pair
+          reading = start { far.read(size).size }
+          [io_count(:wchar) { IO.copy_stream(path, near) } >= size, reading.value]
+        end
+        assert_equal [expected, size], seen
+      end
+    end
+  end
+
+  def test_overrides_see_a_large_copy
+    with_file("x" * 1_000_000) do |path|
+      scheduler = logging_scheduler
+      scheduled(scheduler) { IO.copy_stream(path, "#{path}.copy") }
+      assert_equal %i[io_read io_write], scheduler.calls & %i[io_read io_write]
+    end
+  end
+
+  # Asks preadv2(2) for the first byte, with RWF_NOWAIT.
+  def uncached?(file)
+    vector = [byte = +"-", byte.size].pack("pJ")
+    EnvUtil.suppress_warning { syscall(327, file.fileno, [vector].pack("p").unpack1("J"), 1, 0, 0, 8) }
+    false
+  rescue SystemCallError => error
+    error.is_a?(Errno::EAGAIN)
+  end
+
+  # Yields an open file, and a call that drops it from the page cache.
+  def with_evictable_file
+    needs_linux_calls
+    omit "the number of preadv2(2) is that of x86-64" unless RUBY_PLATFORM.include?("x86_64")
+    with_file(Random.new(1).bytes(1_000_000)) do |path|
+      file = closing(File.open(path))
+      evict = -> { file.fsync && file.advise(:dontneed) }
+      omit "the file system does not tell what is cached" unless 10.times.any? { evict.call || uncached?(file) }
+      yield file, evict
+    end
+  end
+
+  def test_only_a_read_that_needs_the_disk_lets_others_run
+    with_evictable_file do |file, evict|
+      seen = scheduled do
+        parks = -> { start { file.pread(1_000_000, 0) }.then { |reading| !reading.done?.tap { reading.value } } }
+        [100.times.any? { evict.call || parks.call }, 100.times.all? { parks.call }]
+      end
+      assert_equal [true, false], seen
+    end
+  end
+
+  def test_a_copy_that_needs_the_disk_lets_others_run
+    with_evictable_file do |file, evict|
+      seen = scheduled do
+        near, far = socket_pair
+        parks = lambda do
+          copying = start { IO.copy_stream(file, near, 300_000, 0) }
+          (!far.wait_readable(0)).tap { far.read(300_000) && copying.value }
+        end
+        [100.times.any? { evict.call || parks.call }, 100.times.all? { parks.call }]
+      end
+      assert_equal [true, false], seen
+    end
+  end
+
   def test_copy_stream_appends_a_large_file
     with_file("x" * 1_000_000) do |path|
       assert_like_threads([1_000_000, 1_000_004]) do
@@ -182,6 +268,9 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
     scheduler = logging_scheduler
     scheduled(scheduler) { Zlib.inflate(Zlib.deflate("small")) }
     assert_not_include scheduler.calls, :blocking_operation_wait
+    scheduler = logging_scheduler
+    scheduled(scheduler) { Zlib.deflate(text) }
+    assert_include scheduler.calls, :blocking_operation_wait
     assert_in_fibers([Timeout::Error, true]) do
       [outcome { Timeout.timeout(0.001) { 100.times { Zlib::Deflate.new.deflate(text) } } }, Zlib.inflate(Zlib.deflate(text)) == text]
     end

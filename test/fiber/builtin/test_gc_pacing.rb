@@ -7,7 +7,7 @@ class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
   PROGRAM = <<~RUBY
     gate = Thread::Queue.new
     GC.disable
-    count.times { Fiber.schedule { busy ? (sleep(0) until gate.closed?) : gate.pop } }
+    count.times { Fiber.schedule { wait.call(gate) } }
     GC.enable
     2.times { GC.start }
     Fiber.schedule do
@@ -19,17 +19,31 @@ class TestBuiltinSchedulerGCPacing < BuiltinSchedulerTest
       gate.close
     end
   RUBY
+  BUSY = "wait = ->(gate) { sleep(0) until gate.closed? }"
 
   def test_busy_fibers_get_room_between_collections
-    assert_program("count = 5000; busy = true\n#{PROGRAM}", %w[true])
+    assert_program("count = 5000; #{BUSY}\n#{PROGRAM}", %w[true])
   end
 
   def test_parked_fibers_get_it_too
-    assert_program("count = 5000; busy = false\n#{PROGRAM}", %w[true])
+    assert_program("count = 5000; wait = :pop.to_proc\n#{PROGRAM}", %w[true])
+  end
+
+  # The fibers alone get too little. With 100 watches each, they get as much as 5,000 would.
+  def test_watches_get_it_too
+    { 1 => "false", 100 => "true" }.each do |watches, expected|
+      assert_program(<<~RUBY, [expected])
+        pipes = Array.new(#{watches}) { IO.pipe }
+        count = 400
+        wait = ->(_) { IO.select(pipes.map(&:first)) }
+        #{PROGRAM}
+        Fiber.schedule { gate.pop || pipes.first.last.close }
+      RUBY
+    end
   end
 
   def test_a_few_fibers_do_not_grow_the_heap
-    assert_program("count = 10; busy = true\n#{PROGRAM}", %w[false])
+    assert_program("count = 10; #{BUSY}\n#{PROGRAM}", %w[false])
   end
 
   # One fiber makes them all. Stale pointers on many stacks would keep some alive, and grow the heap by themselves.

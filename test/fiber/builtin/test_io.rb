@@ -83,6 +83,20 @@ class TestBuiltinSchedulerIO < BuiltinSchedulerTest
     end
   end
 
+  # epoll shows each registration with its data, which is new each time that one is made (proc_pid_fdinfo(5)).
+  def test_a_registration_serves_the_next_wait
+    omit "needs epoll" unless with_scheduler(&:backend) == :epoll
+    assert_program(<<~'RUBY', %w[1 true])
+      reader, writer = IO.pipe
+      registration = lambda do
+        start { sleep(0) && writer.write("x") }
+        reader.read(1)
+        Dir["/proc/self/fdinfo/*"].flat_map { |path| File.exist?(path) ? File.readlines(path).grep(/^tfd:\s+#{reader.fileno}\s/) : [] }
+      end
+      Fiber.schedule { Array.new(2) { registration.call }.then { |first, second| p first.size, first == second } }
+    RUBY
+  end
+
   def test_flush_waits_and_sends_each_byte_once
     assert_like_threads([Timeout::Error, "ab"]) do
       reader, writer = pipe

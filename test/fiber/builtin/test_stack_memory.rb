@@ -26,6 +26,22 @@ class TestBuiltinSchedulerStackMemory < BuiltinSchedulerTest
     end
   end
 
+  # A stack that was given back costs a page fault when it is used again. A pause may lose some waves their stacks.
+  def test_the_next_wave_of_fibers_finds_its_stacks_in_place
+    linux_only
+    omit "the sanitizer keeps memory of its own for each stack" if sanitized?
+    assert_program(<<~RUBY, %w[true])
+      def page_faults = File.read("/proc/self/stat").rpartition(")").last.split[7].to_i
+      faults = Array.new(20) do
+        before = page_faults
+        1000.times { Fiber.schedule { sleep 0 } }
+        scheduler.run
+        page_faults - before
+      end
+      puts faults.min < 500 || faults
+    RUBY
+  end
+
   def test_the_address_space_of_a_burst_is_given_back
     linux_only
     assert_program(<<~RUBY, %w[true 3000])

@@ -167,17 +167,17 @@ class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
   end
 
   def test_an_idle_scheduler_does_not_spin
-    used = scheduled do
-      [->(io) { io.write("unread") }, :close.to_proc].each do |disturb|
-        near, far = socket_pair
-        near.wait_readable(0.001)
-        disturb.call(far)
+    assert_program(<<~RUBY, %w[true])
+      Fiber.schedule do
+        pairs = [->(io) { io.write("unread") }, :close.to_proc].map do |disturb|
+          UNIXSocket.pair.tap { |near, far| near.wait_readable(0.001) || disturb.call(far) }
+        end
+        reader, writer = IO.pipe
+        start { reader.read }
+        p idle?
+        [*pairs.flatten, writer].each(&:close)
       end
-      before = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
-      pipe.first.wait_readable(0.3)
-      Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) - before
-    end
-    assert_operator used, :<, 0.1
+    RUBY
   end
 
   def test_main_program_gets_a_mutex_whose_owner_waits_for_a_woken_thread
