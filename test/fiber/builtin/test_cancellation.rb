@@ -153,7 +153,7 @@ class TestBuiltinSchedulerCancellation < BuiltinSchedulerTest
     assert_like_threads([Timeout::Error, true]) do
       pending = nil
       result = outcome do
-        Timeout.timeout(0.005) { Thread.handle_interrupt(Object => :never) { pending = sleep(0.1) && Thread.pending_interrupt? } }
+        Timeout.timeout(0.005) { Thread.handle_interrupt(Object => :never) { pending = 1000.times.any? { sleep(0.01) && Thread.pending_interrupt? } } }
       end
       [result, pending]
     end
@@ -169,8 +169,11 @@ class TestBuiltinSchedulerCancellation < BuiltinSchedulerTest
 
   def test_last_status_stays_with_its_fiber
     assert_like_threads([1, 2, nil]) do
-      [*[1, 2].map { |code| start { system("exit #{code}") || (sleep(0.05) && Process.last_status.exitstatus) } }.map(&:value),
-       Process.last_status]
+      gate = Thread::Queue.new
+      strands = [1, 2].map { |code| start { system("exit #{code}") || gate.pop || Process.last_status.exitstatus } }
+      sleep 0.001 until gate.num_waiting == 2
+      gate.close
+      [*strands.map(&:value), Process.last_status]
     end
   end
 

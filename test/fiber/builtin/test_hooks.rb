@@ -56,7 +56,7 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
       assert_parity(hook, [:waits, :waits, :releases, :item, nil]) do
         queue = Thread::Queue.new
         waiter { queue.pop }
-        waiter { Thread::Queue.new.pop(timeout: 0.05) }
+        waiter { Thread::Queue.new.pop(timeout: 0.05).tap { sleep 0.001 until @log.include?(:item) } }
         releaser { queue << :item }
       end
     end
@@ -64,7 +64,7 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
 
   def test_timeout_after
     assert_parity(:timeout_after, [:waits, :releases, Timeout::Error]) do
-      waiter { Timeout.timeout(0.01) { sleep 0.2 } }
+      waiter { Timeout.timeout(0.01) { sleep 20 } }
       releaser { nil }
     end
   end
@@ -278,7 +278,7 @@ class TestBuiltinSchedulerHooks < BuiltinSchedulerTest
       given = []
       assert_parity(:timeout_after, [:waits, result], reference: Fiber::BuiltinScheduler) do |scheduler|
         scheduler.define_singleton_method(:timeout_after) { |*all, &block| (given << all[1]) && super(*all, &block) }
-        waiter { Timeout.timeout(0.001, named) { outcome { sleep 0.2 } && :rescued } }
+        waiter { Timeout.timeout(0.001, named) { outcome { sleep 20 } && :rescued } }
       end
       # Since 4.0, Timeout passes an instance of it.
       ancestries = given.map { |error| [Exception, StandardError] & (error.is_a?(Class) ? error : error.class).ancestors }

@@ -381,8 +381,9 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
   def test_trace_point_with_a_block_sees_its_own_task
     assert_like_threads([:by_target]) do
       seen = []
-      other = start { sleep(0.005) && by_bystander }
-      TracePoint.new(:call) { |point| seen << point.method_id }.enable { other.value || by_target }
+      gate = Thread::Queue.new
+      other = start { gate.pop || by_bystander }
+      TracePoint.new(:call) { |point| seen << point.method_id }.enable { (gate.close && other.value) || by_target }
       seen & %i[by_target by_bystander]
     end
   end

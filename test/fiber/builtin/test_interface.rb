@@ -175,8 +175,16 @@ class TestBuiltinSchedulerInterface < BuiltinSchedulerTest
     assert_empty durations.each_slice(2).map(&:first) - woken.map(&:first)
 
     order = []
-    with_scheduler { [3, 1, 4, 0, 2].each { |rank| Fiber.schedule { sleep(0.05 * rank) && (order << rank) } } }
-    assert_equal [0, 1, 2, 3, 4], order
+    deadlines = {} # a pause between two starts may change their order
+    with_scheduler do
+      [3, 1, 4, 0, 2].each do |rank|
+        earliest = now + (0.05 * rank)
+        Fiber.schedule { sleep(0.05 * rank) && (order << rank) }
+        deadlines[rank] = earliest..(now + (0.05 * rank))
+      end
+    end
+    assert_equal [0, 1, 2, 3, 4], order.sort
+    assert_empty(order.combination(2).reject { |sooner, later| deadlines[sooner].begin <= deadlines[later].end })
   end
 
   def test_thousands_of_timers_keep_their_order_as_others_are_cancelled

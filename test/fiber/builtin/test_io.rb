@@ -181,7 +181,7 @@ class TestBuiltinSchedulerIO < BuiltinSchedulerTest
     reader, writer = pipe
     draining = with_scheduler do
       Fiber.schedule { writer.write("a" * 500_000) }
-      thread = Thread.new { sleep(0.02) && reader.read }
+      thread = Thread.new(Thread.current) { |main| (Thread.pass until main.stop?) || reader.read }
       writer.write("b")
       writer.close
       thread

@@ -122,14 +122,16 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
 
   def test_ruby_work_raises_in_the_fiber_and_can_be_cancelled
     assert_in_fibers([ArgumentError, Timeout::Error, true]) do |scheduler|
-      unwound = false
+      began = unwound = false
       endless = lambda do
+        began = true
         sleep
       ensure
         unwound = true
       end
-      [outcome { scheduler.blocking_operation_wait(-> { raise ArgumentError }) },
-       outcome { Timeout.timeout(0.05) { scheduler.blocking_operation_wait(endless) } }, unwound]
+      # The time may be up before the work's thread has begun.
+      cancelled = outcome { Timeout.timeout(0.05) { scheduler.blocking_operation_wait(endless) } } until began
+      [outcome { scheduler.blocking_operation_wait(-> { raise ArgumentError }) }, cancelled, unwound]
     end
   end
 end

@@ -77,14 +77,16 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
   # The main Ractor loads the file, and answers into the stack of the fiber that asked.
   def test_a_cancelled_require_finishes_first
     assert_program(<<~RUBY, %w[loaded cancelled])
-      require "tempfile"
-      Tempfile.create(["feature", ".rb"]) do |file|
-        file.syswrite("$asker.send(:loading); sleep 0.05; puts 'loaded'")
-        $asker = Ractor.new(file.path) do |path|
+      require "tmpdir"
+      Dir.mktmpdir do |directory|
+        File.write(feature = File.join(directory, "feature.rb"),
+                   "$asker.send(:loading); sleep 0.001 until File.exist?(__FILE__ + '.cancelled'); sleep 0.05; puts 'loaded'")
+        $asker = Ractor.new(feature) do |path|
           Fiber.set_scheduler(:builtin)
           loader = start { require path }
           Ractor.receive
           loader.cancel
+          File.write(path + ".cancelled", "")
           loader.value == RuntimeError && :cancelled
         end
         puts $asker.take

@@ -109,9 +109,12 @@ class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
     mutex = Thread::Mutex.new
     order = []
     with_scheduler do
-      owner = Thread.new { mutex.synchronize { sleep 0.05 } }
+      main = Thread.current
+      queuing = false
+      owner = Thread.new { mutex.synchronize { Thread.pass until queuing && main.stop? } }
       Thread.pass until mutex.locked?
       Fiber.schedule { mutex.synchronize { order << :fiber } }
+      queuing = true
       mutex.synchronize { order << :main }
       owner.join
     end

@@ -158,7 +158,9 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
   def test_locks_hold
     [Thread::Mutex.new, Monitor.new].each do |lock|
       count = 0
-      sliced(0.0001) { 4.times { Fiber.schedule { 20.times { lock.synchronize { count = count.tap { spin(0.0003) } + 1 } } } } }
+      arrived = []
+      add = proc { count = count.tap { spin(0.0003) && (nil until arrived.size == 4) } + 1 }
+      sliced(0.0001) { 4.times { Fiber.schedule { (arrived << true) && 20.times { lock.synchronize(&add) } } } }
       assert_equal 80, count
     end
   end
@@ -178,13 +180,17 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
 
   def test_require_and_autoload
     Dir.mktmpdir do |directory|
-      %w[Required Loaded].each { File.write("#{directory}/#{_1}.rb", "puts :loading; class #{_1}; spin(0.01); DONE = 1; end") }
+      %w[Required Loaded].each do
+        File.write("#{directory}/#{_1}.rb", "puts :loading; class #{_1}; nil until $arrived.size == 4; spin(0.01); DONE = 1; end")
+      end
       assert_program(<<~RUBY, %w[loading 4 loading 4])
         #{SPIN}
         scheduler.time_slice = 0.0001
         autoload :Loaded, "#{directory}/Loaded.rb"
-        p Array.new(4) { Fiber.schedule { require "#{directory}/Required.rb"; Required::DONE } }.sum(&:value)
-        p Array.new(4) { Fiber.schedule { Loaded::DONE } }.sum(&:value)
+        $arrived = []
+        p Array.new(4) { Fiber.schedule { $arrived << true; require "#{directory}/Required.rb"; Required::DONE } }.sum(&:value)
+        $arrived = []
+        p Array.new(4) { Fiber.schedule { $arrived << true; Loaded::DONE } }.sum(&:value)
       RUBY
     end
   end
