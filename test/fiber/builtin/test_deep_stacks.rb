@@ -14,7 +14,7 @@ class TestBuiltinSchedulerDeepStacks < BuiltinSchedulerTest
       $levels
     end
     def in_thread(kind) = Thread.new { depth(kind) }.value
-    def in_task(kind) = Fiber.schedule { depth(kind) }.value
+    def in_task(kind) = start { depth(kind) }.value
     def in_plain_fiber(kind) = Fiber.new { depth(kind) }.resume
   RUBY
 
@@ -68,9 +68,10 @@ class TestBuiltinSchedulerDeepStacks < BuiltinSchedulerTest
       #{DEPTH}
       def hold(levels, gate) = levels.zero? ? gate.pop.to_i : [levels.to_s, hold(levels - 1, gate)].then { |text, below| text.to_i == levels ? below + 1 : -1 }
       gate = Thread::Queue.new
-      holders = Array.new(5) { Fiber.schedule { hold(5000, gate) }.tap { in_task(:in_c) && in_task(:in_ruby) } }
+      holders = Array.new(5) { start { hold(5000, gate) }.tap { in_task(:in_c) && in_task(:in_ruby) } }
       GC.start
       gate.close
+      scheduler.run
       p holders.map(&:value).uniq
     RUBY
   end
@@ -105,7 +106,7 @@ class TestBuiltinSchedulerDeepStacks < BuiltinSchedulerTest
           p error.message.include?("stack"), fibers.size > 40
         end
         gate.close
-        fibers.each(&:join)
+        scheduler.run
         p in_task(:in_ruby) >= wanted
       end
     RUBY

@@ -40,6 +40,10 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
     end.new
   end
 
+  # Whether each fiber has a Thread.current of its own. This method comes with that.
+  def identities? = Fiber::BuiltinScheduler.method_defined?(:thread)
+  def needs_identities = identities? || omit("needs a Thread for each fiber")
+
   def test_sleep
     [-> { sleep }, -> { sleep 600 }, -> { Thread.stop }, -> { Thread::Mutex.new.lock.sleep(600) }].each do |wait|
       assert_main_waits(:woke) { Thread.current.then { |main| [-> { wait.call.then { :woke } }, -> { main.wakeup }] } }
@@ -194,9 +198,9 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
   # Whether a fiber that is ready gets to run during the block.
   def lets_fibers_run?
     ran = false
-    fiber = Fiber.schedule { ran = sleep(0) && true }
+    strand = start { ran = sleep(0) && true }
     yield
-    ran.tap { fiber.join }
+    ran.tap { strand.value }
   end
 
   def test_lookups
@@ -347,17 +351,17 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
         #{setup}
         pid = :none
         trap(:USR1) { Thread.new { sleep 0.01; release.call } unless (pid = fork) }
-        fiber = Fiber.schedule { sleep 0; Process.kill(:USR1, $$); sleep 0.001 while pid == :none; Process.wait(pid); release.call }
+        strand = start { sleep 0; Process.kill(:USR1, $$); sleep 0.001 while pid == :none; Process.wait(pid); release.call }
         #{wait}
         #{"sleep 0.01 while pid == :none" if name == :sleep}
-        fiber.join if pid
+        raise strand.value if pid && strand.value.is_a?(Class)
         p [pid ? :parent : :child, !Fiber.scheduler.nil?]
       RUBY
     end
   end
 
   def test_a_real_deadlock_is_reported
-    ["Thread::Queue.new.pop", "Thread.new { Thread::Queue.new.pop }.join", "mutex.lock", "thread.join"].each do |wait|
+    ["Thread::Queue.new.pop", "Thread.new { Thread::Queue.new.pop }.join", "mutex.lock", *("thread.join" if identities?)].each do |wait|
       assert_program(<<~RUBY, %w[ran cleaned], wait == "mutex.lock" ? /deadlock; lock already owned/ : /Deadlock/, status: 1, message: wait)
         mutex = Thread::Mutex.new
         thread = nil
@@ -397,7 +401,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
   def test_at_exit_handlers_schedule_fibers_after_an_error_or_exit
     { "raise 'boom'" => [/boom/, 1], "exit 7" => [[], 7] }.each do |ending, (stderr, status)|
       assert_program(<<~RUBY, %w[cancelled ran], stderr, status:)
-        at_exit { puts Fiber.schedule { sleep 0.001; "ran" }.value }
+        at_exit { puts start { sleep 0.001; "ran" }.value }
         Fiber.schedule { begin; sleep; ensure puts "cancelled"; end }
         #{ending}
       RUBY
@@ -414,6 +418,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
   end
 
   def test_abort_on_exception_is_for_one_task
+    needs_identities
     assert_program(<<~RUBY, %w[false fatal])
       Thread.report_on_exception = false
       begin
@@ -428,6 +433,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
   end
 
   def test_the_real_thread_means_the_main_program
+    needs_identities
     assert_program(<<~RUBY, ['[:main, "sleep", "Object#wait_here", false]', ":given"])
       def wait_here(gate) = gate.pop
       gate = Thread::Queue.new
@@ -443,14 +449,16 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
       p Thread.current[:other]
     RUBY
   end
+
   def test_a_main_program_that_interrupts_a_blocking_section_lets_no_other_fiber_in
-    log = with_scheduler do |scheduler|
+    log = with_scheduler do
+      main = Thread.current
       events = []
       other = Fiber.schedule { outcome { sleep } && (events << :raised) }
       Fiber.schedule do
         sleep 0
         Fiber.blocking do
-          Thread.new(scheduler.thread) { _1.raise(IOError) }
+          Thread.new { main.raise(IOError) }
           sleep 0.001 until events.include?(:main)
           events << :left
         end

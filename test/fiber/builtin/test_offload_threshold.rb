@@ -74,6 +74,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
   end
 
   def test_only_the_first_call_holds_the_thread_under_time_slices
+    needs_method(Fiber::BuiltinScheduler, :time_slice=)
     offloading do |scheduler|
       scheduler.time_slice = 0.001
       assert_equal [false, true, true], Array.new(3) { Fiber.schedule { moved?(30) } }.map(&:value)

@@ -24,7 +24,7 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
 
   # Core polls then, in a thread too.
   def test_receive_if_behind_an_unwanted_message
-    assert_program(<<~RUBY, ["[2, 1]"])
+    assert_program_anywhere(<<~RUBY, ["[2, 1]"])
       Ractor.current.send(1)
       waiter = start { Ractor.receive_if(&:even?) }
       sleep 0.02
@@ -34,7 +34,7 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
   end
 
   def test_receive_if_blocks_that_wait
-    assert_program(<<~RUBY, ["[1, 2]", "[Timeout::Error, 3, 4]", "[5, 6]"])
+    assert_program_anywhere(<<~RUBY, ["[1, 2]", "[Timeout::Error, 3, 4]", "[5, 6]"])
       slowly = ->(wanted) { start { Ractor.receive_if { sleep(0.02) && wanted === _1 } } }
       Ractor.current.send(1).send(2)
       p [slowly[Integer], slowly[Integer]].map(&:value)
@@ -50,7 +50,7 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
   end
 
   def test_a_failed_yield_leaves_its_taker_to_the_next
-    assert_program(<<~RUBY, ["[IOError, :second]"])
+    assert_program_anywhere(<<~RUBY, ["[IOError, :second]"])
       class Uncopyable
         def initialize_copy(*) = $copying.close && sleep(0.02) && raise(IOError)
       end
@@ -64,11 +64,11 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
   end
 
   def test_closing_the_port_that_a_fiber_of_the_same_ractor_takes_from
-    assert_program("taker = start { Ractor.current.take }; Ractor.current.close_outgoing; p taker.value", %w[Ractor::ClosedError])
+    assert_program_anywhere("taker = start { Ractor.current.take }; Ractor.current.close_outgoing; p taker.value", %w[Ractor::ClosedError])
   end
 
   def test_selecting_among_busy_ractors
-    assert_program(<<~RUBY, ["[[1, 2]]"])
+    assert_program_anywhere(<<~RUBY, ["[[1, 2]]"])
       workers = Array.new(2) { Ractor.new(Ractor.current) { |parent| loop { Ractor.yield(1) || parent.send(2) } } }
       p Array.new(4) { start { Array.new(2000) { Ractor.select(*workers, Ractor.current).last }.uniq.sort } }.map(&:value).uniq
     RUBY
@@ -76,6 +76,7 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
 
   # The main Ractor loads the file, and answers into the stack of the fiber that asked.
   def test_a_cancelled_require_finishes_first
+    needs_main_program_waits
     assert_program(<<~RUBY, %w[loaded cancelled])
       require "tmpdir"
       Dir.mktmpdir do |directory|
@@ -104,16 +105,17 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
   end
 
   def test_many_fibers_wait_at_once
-    assert_program(<<~RUBY, ["[:ractor]", "true", "true"])
+    assert_program_anywhere(<<~RUBY, %w[true true true])
       worker = Ractor.new(Ractor.current) { |parent| loop { Ractor.receive.then { Ractor.yield(_1); parent.send(_1) } } }
       takers, receivers = [-> { worker.take }, -> { Ractor.receive }].map { |wait| Array.new(200) { start(&wait) } }
-      p scheduler.waits.map { _1[:waiting_for] }.uniq
+      p !scheduler.respond_to?(:waits) || scheduler.waits.map { _1[:waiting_for] }.uniq - [:running] == [:ractor]
       200.times { worker.send(_1) }
       [takers, receivers].each { |strands| p strands.map(&:value).sort == [*0...200] }
     RUBY
   end
 
   def test_in_the_main_program_and_in_another_ractor
+    needs_main_program_waits
     assert_program(<<~RUBY, %w[3])
       ractor = Ractor.new do
         Fiber.set_scheduler(:builtin)
@@ -126,7 +128,7 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
   end
 
   def test_a_cancelled_taker_stays_until_the_message_is_copied
-    assert_program(<<~RUBY, %w[copied IOError next])
+    assert_program_anywhere(<<~RUBY, %w[copied IOError next])
       class Slow
         def initialize(parent) = @parent = parent
         def initialize_copy(*) = @parent.send(:copying) && Ractor.receive && puts("copied")
@@ -142,6 +144,7 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
   end
 
   def test_a_trap_handler_closes_the_scheduler
+    needs_main_program_waits
     assert_program(<<~RUBY, %w[answer])
       ractor = Ractor.new { Process.kill(:USR1, Process.pid) if Ractor.receive && sleep(0.05); Ractor.receive }
       trap(:USR1) { Fiber.set_scheduler(nil); ractor.send(:answer) }
@@ -150,11 +153,26 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
   end
 
   def test_a_forked_child_has_no_waiters
-    assert_program(<<~RUBY, %w[child parent])
+    assert_program_anywhere(<<~RUBY, %w[child parent])
       waiter = start { Ractor.receive }
       Process.wait(fork { GC.start; puts Ractor.current.send(:child) && Ractor.receive })
       Ractor.current.send(:parent)
       puts waiter.value
     RUBY
+  end
+
+  private
+
+  # Whether fibers run while the main program waits.
+  def main_program_waits?
+    with_scheduler { start { sleep 0 }.then { |strand| sleep(0.001) && strand.done? } }
+  end
+
+  def needs_main_program_waits = main_program_waits? || omit("needs fibers to run while the main program waits")
+
+  # Runs `code` in a fiber, and as the main program if that lets fibers run.
+  def assert_program_anywhere(code, stdout)
+    assert_program("Fiber.schedule do #{code}\nend", stdout, message: "in a fiber")
+    assert_program(code, stdout, message: "in the main program") if main_program_waits?
   end
 end

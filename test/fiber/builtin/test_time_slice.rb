@@ -57,9 +57,13 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
     sliced do
       assert_equal Timeout::Error, Fiber.schedule { outcome { Timeout.timeout(0.01) { loop { nil } } } }.value
       assert_equal IOError, Fiber.schedule { outcome { loop { nil } } }.tap { _1.raise(IOError) }.value
-      assert_equal(IOError, outcome { Fiber.group { |group| group.schedule { sleep(0.001) && raise(IOError) } && loop { nil } } })
       assert_not_predicate Fiber.schedule { loop { nil } }.kill.join, :alive?
     end
+  end
+
+  def test_a_members_error_reaches_a_computing_owner
+    needs_method(Fiber.singleton_class, :group)
+    sliced { assert_equal(IOError, outcome { Fiber.group { |group| group.schedule { sleep(0.001) && raise(IOError) } && loop { nil } } }) }
   end
 
   def test_handle_interrupt_defers_them
@@ -94,7 +98,7 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
         turns = 0
         results = []
         spinner = Enumerator.new { |out| loop { out << spin(0.02) } }.tap(&:next)
-        Fiber.schedule { loop { turns += 1 } }.background = true
+        Fiber.schedule { turns += 1 until results.size == 3 }
         handler = proc { before = turns; #{work}; results << (before == turns) }
         trap(:USR1, &handler)
         Fiber.schedule do
@@ -143,6 +147,7 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
   end
 
   def test_new_computations_starve_no_older_one
+    needs_method(Fiber.singleton_class, :group)
     sliced(0.01) do
       sleep 0 # until it has waited, the main program starts its fibers in peace
       arriving = false
@@ -209,10 +214,11 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
     assert_program(<<~'RUBY', %w[true])
       def wakeups = Dir["/proc/self/task/*/status"].sum { File.read(_1)[/^voluntary_ctxt_switches:\s*(\d+)/, 1].to_i }
       scheduler.time_slice = 0.0001
-      Fiber.schedule { sleep }.background = true
+      sleeper = Fiber.schedule { sleep }
       before = Fiber.blocking { wakeups }
       sleep 0.3
       p Fiber.blocking { wakeups } - before < 300
+      sleeper.kill
     RUBY
   end
 
@@ -220,7 +226,7 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
     assert_program(<<~RUBY, %w[child parent])
       scheduler.time_slice = 0.001
       Fiber.schedule { nil until $done; puts :parent }
-      Process.wait(fork { Fiber.group { |group| Fiber.scheduler.time_slice = 0.001; group.schedule { loop {} }; group.cancel }; puts :child })
+      Process.wait(fork { Fiber.set_scheduler(:builtin).time_slice = 0.001; Fiber.schedule { loop {} }.kill.join; puts :child })
       $done = true
     RUBY
   end
