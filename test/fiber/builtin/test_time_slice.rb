@@ -104,7 +104,7 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
         Fiber.schedule do
           Process.kill(:USR1, $$)
           nil while results.empty?
-          TracePoint.new(:c_call) { handler.call if _1.method_id == :itself }.enable { 1.itself }
+          TracePoint.new(:c_call) { handler.call if _1.method_id == :itself }.enable(target_thread: nil) { 1.itself }
           once = proc { handler.call if results.size == 2 }
           (ObjectSpace.define_finalizer(Object.new, once); GC.start) while results.size == 2
           puts results
@@ -231,19 +231,22 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
     RUBY
   end
 
+  # In the main program, Timeout's own thread would raise, wherever it got the GVL.
   def test_a_slice_does_not_end_inside_a_c_function_that_calls_a_method
-    sliced(0.0002) do
-      places = Array.new(100) do
+    labels = scheduled do |scheduler|
+      scheduler.time_slice = 0.0002
+      Array.new(100) do
         Timeout.timeout(0.001) { loop { Comparable.instance_method(:clamp).bind_call("b", "a", "c") } }
       rescue Timeout::Error => error
-        error.cause.backtrace_locations.first.base_label
+        error.cause.backtrace_locations.map(&:base_label)
       end
-      assert_not_include places, "clamp"
     end
+    assert_not_include labels.flatten.uniq, "clamp"
   end
 
   def test_a_slice_ends_in_a_loop_that_is_all_c
-    sliced { assert_equal(Timeout::Error, outcome { Timeout.timeout(0.01) { (1..).each(&:itself) } }) }
+    endless = proc { outcome { Timeout.timeout(0.01) { (1..).each(&:itself) } } }
+    sliced { assert_equal [Timeout::Error] * 2, [endless.call, Fiber.schedule(&endless).value] }
   end
 
   def test_slices_in_several_ractors
