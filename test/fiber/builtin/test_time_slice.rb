@@ -57,9 +57,13 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
     sliced do
       assert_equal Timeout::Error, Fiber.schedule { outcome { Timeout.timeout(0.01) { loop { nil } } } }.value
       assert_equal IOError, Fiber.schedule { outcome { loop { nil } } }.tap { _1.raise(IOError) }.value
-      assert_equal(IOError, outcome { Fiber.group { |group| group.schedule { sleep(0.001) && raise(IOError) } && loop { nil } } })
       assert_not_predicate Fiber.schedule { loop { nil } }.kill.join, :alive?
     end
+  end
+
+  def test_a_members_error_reaches_a_computing_owner
+    needs_method(Fiber.singleton_class, :group)
+    sliced { assert_equal(IOError, outcome { Fiber.group { |group| group.schedule { sleep(0.001) && raise(IOError) } && loop { nil } } }) }
   end
 
   def test_handle_interrupt_defers_them
@@ -94,13 +98,13 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
         turns = 0
         results = []
         spinner = Enumerator.new { |out| loop { out << spin(0.02) } }.tap(&:next)
-        Fiber.schedule { loop { turns += 1 } }.background = true
+        Fiber.schedule { turns += 1 until results.size == 3 }
         handler = proc { before = turns; #{work}; results << (before == turns) }
         trap(:USR1, &handler)
         Fiber.schedule do
           Process.kill(:USR1, $$)
           nil while results.empty?
-          TracePoint.new(:c_call) { handler.call if _1.method_id == :itself }.enable { 1.itself }
+          TracePoint.new(:c_call) { handler.call if _1.method_id == :itself }.enable(target_thread: nil) { 1.itself }
           once = proc { handler.call if results.size == 2 }
           (ObjectSpace.define_finalizer(Object.new, once); GC.start) while results.size == 2
           puts results
@@ -143,6 +147,7 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
   end
 
   def test_new_computations_starve_no_older_one
+    needs_method(Fiber.singleton_class, :group)
     sliced(0.01) do
       sleep 0 # until it has waited, the main program starts its fibers in peace
       arriving = false
@@ -158,7 +163,9 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
   def test_locks_hold
     [Thread::Mutex.new, Monitor.new].each do |lock|
       count = 0
-      sliced(0.0001) { 4.times { Fiber.schedule { 20.times { lock.synchronize { count = count.tap { spin(0.0003) } + 1 } } } } }
+      arrived = []
+      add = proc { count = count.tap { spin(0.0003) && (nil until arrived.size == 4) } + 1 }
+      sliced(0.0001) { 4.times { Fiber.schedule { (arrived << true) && 20.times { lock.synchronize(&add) } } } }
       assert_equal 80, count
     end
   end
@@ -178,13 +185,17 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
 
   def test_require_and_autoload
     Dir.mktmpdir do |directory|
-      %w[Required Loaded].each { File.write("#{directory}/#{_1}.rb", "puts :loading; class #{_1}; spin(0.01); DONE = 1; end") }
+      %w[Required Loaded].each do
+        File.write("#{directory}/#{_1}.rb", "puts :loading; class #{_1}; nil until $arrived.size == 4; spin(0.01); DONE = 1; end")
+      end
       assert_program(<<~RUBY, %w[loading 4 loading 4])
         #{SPIN}
         scheduler.time_slice = 0.0001
         autoload :Loaded, "#{directory}/Loaded.rb"
-        p Array.new(4) { Fiber.schedule { require "#{directory}/Required.rb"; Required::DONE } }.sum(&:value)
-        p Array.new(4) { Fiber.schedule { Loaded::DONE } }.sum(&:value)
+        $arrived = []
+        p Array.new(4) { Fiber.schedule { $arrived << true; require "#{directory}/Required.rb"; Required::DONE } }.sum(&:value)
+        $arrived = []
+        p Array.new(4) { Fiber.schedule { $arrived << true; Loaded::DONE } }.sum(&:value)
       RUBY
     end
   end
@@ -203,10 +214,11 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
     assert_program(<<~'RUBY', %w[true])
       def wakeups = Dir["/proc/self/task/*/status"].sum { File.read(_1)[/^voluntary_ctxt_switches:\s*(\d+)/, 1].to_i }
       scheduler.time_slice = 0.0001
-      Fiber.schedule { sleep }.background = true
+      sleeper = Fiber.schedule { sleep }
       before = Fiber.blocking { wakeups }
       sleep 0.3
       p Fiber.blocking { wakeups } - before < 300
+      sleeper.kill
     RUBY
   end
 
@@ -214,24 +226,27 @@ class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
     assert_program(<<~RUBY, %w[child parent])
       scheduler.time_slice = 0.001
       Fiber.schedule { nil until $done; puts :parent }
-      Process.wait(fork { Fiber.group { |group| Fiber.scheduler.time_slice = 0.001; group.schedule { loop {} }; group.cancel }; puts :child })
+      Process.wait(fork { Fiber.set_scheduler(:builtin).time_slice = 0.001; Fiber.schedule { loop {} }.kill.join; puts :child })
       $done = true
     RUBY
   end
 
+  # In the main program, Timeout's own thread would raise, wherever it got the GVL.
   def test_a_slice_does_not_end_inside_a_c_function_that_calls_a_method
-    sliced(0.0002) do
-      places = Array.new(100) do
+    labels = scheduled do |scheduler|
+      scheduler.time_slice = 0.0002
+      Array.new(100) do
         Timeout.timeout(0.001) { loop { Comparable.instance_method(:clamp).bind_call("b", "a", "c") } }
       rescue Timeout::Error => error
-        error.cause.backtrace_locations.first.base_label
+        error.cause.backtrace_locations.map(&:base_label)
       end
-      assert_not_include places, "clamp"
     end
+    assert_not_include labels.flatten.uniq, "clamp"
   end
 
   def test_a_slice_ends_in_a_loop_that_is_all_c
-    sliced { assert_equal(Timeout::Error, outcome { Timeout.timeout(0.01) { (1..).each(&:itself) } }) }
+    endless = proc { outcome { Timeout.timeout(0.01) { (1..).each(&:itself) } } }
+    sliced { assert_equal [Timeout::Error] * 2, [endless.call, Fiber.schedule(&endless).value] }
   end
 
   def test_slices_in_several_ractors
