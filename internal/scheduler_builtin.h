@@ -5,13 +5,15 @@
  *             Permission  is hereby  granted,  to  either redistribute  and/or
  *             modify this file, provided that  the conditions mentioned in the
  *             file COPYING are met.  Consult the file for details.
- * @brief      Every way into Fiber::BuiltinScheduler from the rest of the VM.
+ * @brief      What the VM tells Fiber::BuiltinScheduler beyond the hooks.
+ *
+ * Waits reach it through struct rb_fiber_scheduler_hooks, as they reach any scheduler.
+ * This header is for what no other scheduler hears of.
  *
  * Each call must be guarded by one of the RB_BUILTIN_SCHEDULER_*_P macros, or by
  * USE_BUILTIN_SCHEDULER if it must run with none installed. They are constant
  * false where there is no backend, and the functions then do not exist. All need
- * the GVL unless they say otherwise. Where Ruby code overrides the matching hook,
- * the function calls that.
+ * the GVL unless they say otherwise.
  */
 #include "ruby/ruby.h"
 #include "ruby/thread.h"
@@ -36,84 +38,36 @@ struct rb_thread_struct;
 /* `ec` is the first fiber of a task, or is parked. */
 #define RB_BUILTIN_SCHEDULER_TASK_P(ec) (USE_BUILTIN_SCHEDULER && (ec)->scheduler_task)
 
-/* vm/fiber.c */
+/* Tasks and their fibers. */
+struct rb_execution_context_struct *rb_builtin_scheduler_task_base(struct rb_thread_struct *th);
+void rb_builtin_scheduler_task_begin(struct rb_execution_context_struct *ec);
+NORETURN(void rb_builtin_scheduler_task_finish(struct rb_execution_context_struct *ec, int state, VALUE value));
 void rb_builtin_scheduler_check_jump(struct rb_fiber_struct *target);
+void rb_builtin_scheduler_pass(bool polls);
+extern size_t ruby_builtin_scheduler_method_serial; /* changes with any method table */
 
-/* vm/stack_fork.c */
+/* Interrupts. */
+bool rb_builtin_scheduler_task_interrupt(struct rb_execution_context_struct *ec, VALUE exception);
+bool rb_builtin_scheduler_redirect_interrupt(struct rb_thread_struct *th, VALUE error);
+bool rb_builtin_scheduler_check_interrupts(struct rb_thread_struct *th, bool signals, bool invited);
+void rb_builtin_scheduler_interrupts_checked(struct rb_thread_struct *th);
+bool rb_builtin_scheduler_thread_woken(struct rb_thread_struct *th, bool by_name);
+VALUE rb_builtin_scheduler_shield(VALUE (*function)(VALUE), VALUE argument, bool abortable);
+
+/* The lives of the thread and the process. */
+void rb_builtin_scheduler_mark(const struct rb_thread_struct *th);
+bool rb_builtin_scheduler_reserved_fd_p(int fd); /* async-signal-safe */
+void rb_builtin_scheduler_atfork(struct rb_thread_struct *th);
 /* Calls `fork` for a child that will only exec, and so needs no other fiber's stack. */
 rb_pid_t rb_builtin_scheduler_fork_to_exec(rb_pid_t (*fork)(void));
 
-/* core/task.c */
-struct rb_execution_context_struct *rb_builtin_scheduler_task_base(struct rb_thread_struct *th);
-
-/* core/pacing.c */
-size_t rb_builtin_scheduler_wanted_bytes(void);
-
-/* core/interrupt.c */
-bool rb_builtin_scheduler_task_interrupt(struct rb_execution_context_struct *ec, VALUE exception);
-bool rb_builtin_scheduler_redirect_interrupt(struct rb_thread_struct *th, VALUE error);
-bool rb_builtin_scheduler_check_interrupts(struct rb_thread_struct *th, bool signals, bool blocking);
-VALUE rb_builtin_scheduler_shield(VALUE (*function)(VALUE), VALUE argument, bool abortable);
-
-/* core/ticker.c */
-void rb_builtin_scheduler_await_peeks(void);
-
-/* core/slice.c */
-void rb_builtin_scheduler_interrupts_checked(struct rb_thread_struct *th);
-
-/* core/cpu_clock.c */
-void rb_builtin_scheduler_cpu_time(struct timespec *time);
-
-/* core/library_state.c */
-void *rb_builtin_scheduler_load_extension(void *(*load)(const char *), const char *path);
-
-/* core/override.c */
-extern size_t ruby_builtin_scheduler_method_serial; /* changes with any method table */
-
-/* core/sync.c */
-void rb_builtin_scheduler_sleep(int argc, const VALUE *argv);
-bool rb_builtin_scheduler_await_signal(VALUE mutex, VALUE timeout);
-void rb_builtin_scheduler_block(VALUE blocker, VALUE timeout);
-bool rb_builtin_scheduler_lock_waits_p(VALUE mutex);
-bool rb_builtin_scheduler_unblock(VALUE blocker, VALUE fiber);
-bool rb_builtin_scheduler_thread_woken(struct rb_thread_struct *th, bool by_name);
-enum rb_builtin_pass {
-    RB_BUILTIN_PASS_IF_DUE, /* if the task has had its turn; keeps errno */
-    RB_BUILTIN_PASS_NOW,
-    RB_BUILTIN_PASS_IDLE,   /* for a while, since it only polls for another task */
-};
-void rb_builtin_scheduler_pass(enum rb_builtin_pass when);
-
-/* core/offload.c */
-/* These need no GVL. The first is false unless the caller is one of the scheduler's workers. */
+/* Workers. These need no GVL. The first is false unless the caller is one. */
 bool rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result);
 enum rb_builtin_worker {RB_BUILTIN_NO_WORKER, RB_BUILTIN_WORKER_RUNNING, RB_BUILTIN_WORKER_INTERRUPTED};
 enum rb_builtin_worker rb_builtin_scheduler_worker_state(void);
 #define RB_BUILTIN_SCHEDULER_ON_WORKER_P() (RB_BUILTIN_SCHEDULER_IN_USE_P() && !ruby_thread_from_native() && rb_builtin_scheduler_worker_state())
 
-/* api/lifecycle.c */
-VALUE rb_builtin_scheduler_new(void);
-void rb_builtin_scheduler_mark(const struct rb_thread_struct *th);
-bool rb_builtin_scheduler_check_change(VALUE scheduler);
-void rb_builtin_scheduler_set(VALUE scheduler);
-void rb_builtin_scheduler_thread_failed(struct rb_thread_struct *th);
-bool rb_builtin_scheduler_reserved_fd_p(int fd); /* async-signal-safe */
-
-/* api/fiber.c */
-void rb_builtin_scheduler_task_begin(struct rb_execution_context_struct *ec);
-NORETURN(void rb_builtin_scheduler_task_finish(struct rb_execution_context_struct *ec, int state, VALUE value));
-
-/* api/exit.c */
-void rb_builtin_scheduler_exit(void (*finalize)(struct rb_execution_context_struct *), bool before_handlers);
-
-/* api/fork.c */
-void rb_builtin_scheduler_atfork(struct rb_thread_struct *th);
-int rb_builtin_scheduler_daemon(int (*daemon)(int, int), int nochdir, int noclose);
-
-/* api/describe.c */
-void rb_builtin_scheduler_describe_deadlock(struct rb_thread_struct *th, VALUE message);
-
-/* io/descriptor.c */
+/* A descriptor is about to be closed or replaced. */
 enum {
     RB_BUILTIN_FD_CLOSING = 1,  /* its waiters raise, rather than try the next file */
     RB_BUILTIN_FD_NOTICE = 2,   /* another call follows, so do not wait for workers yet */
@@ -121,72 +75,41 @@ enum {
 };
 void rb_builtin_scheduler_fd_release(int fd, int flags);
 
-/* io/readiness.c */
-VALUE rb_builtin_scheduler_io_wait(VALUE io, VALUE events, VALUE timeout);
-int rb_builtin_scheduler_fd_wait(int fd, int events, const struct timeval *timeout);
+/* Installing and closing. */
+VALUE rb_builtin_scheduler_new(void);
+bool rb_builtin_scheduler_check_change(VALUE scheduler);
+void rb_builtin_scheduler_set(VALUE front);
+void rb_builtin_scheduler_thread_failed(struct rb_thread_struct *th);
+void rb_builtin_scheduler_exit(void (*finalize)(struct rb_execution_context_struct *), bool before_handlers);
+int rb_builtin_scheduler_daemon(int (*daemon)(int, int), int nochdir, int noclose);
+void rb_builtin_scheduler_describe_deadlock(struct rb_thread_struct *th, VALUE message);
 
-/* io/select.c */
-int rb_builtin_scheduler_fd_select(int max, rb_fdset_t *read, rb_fdset_t *write, rb_fdset_t *except,
-                                   const struct timeval *timeout, const VALUE ios[3]);
-
-/* io/transfer.c */
-struct iovec;
-enum {
-    RB_BUILTIN_IO_ONCE = 1,  /* fail with EAGAIN rather than wait */
-    RB_BUILTIN_IO_WHOLE = 2, /* do not stop where a file's cached part ends */
-};
-/* `from` is NULL for the file's own position. */
-ssize_t rb_builtin_scheduler_read(struct rb_io *io, void *base, size_t size, const rb_off_t *from, int flags);
-ssize_t rb_builtin_scheduler_write(struct rb_io *io, const void *base, size_t size, const rb_off_t *from, int flags);
-ssize_t rb_builtin_scheduler_writev(struct rb_io *io, const struct iovec *iov, int count);
-
-/* io/close.c */
+/* IO that has no hook. */
 VALUE rb_builtin_scheduler_io_close(VALUE io, VALUE (*close)(VALUE));
+const char *rb_builtin_scheduler_copy_stream(struct rb_io *source, struct rb_io *destination, rb_off_t length, rb_off_t from, rb_off_t *total);
 
-/* io/buffer.c */
-VALUE rb_builtin_scheduler_io_buffer(VALUE io, VALUE buffer, const rb_off_t *from, size_t length, size_t offset, int direction);
-
-/* io/copy.c */
-const char *rb_builtin_scheduler_copy_stream(struct rb_io *source, struct rb_io *destination,
-                                             rb_off_t length, rb_off_t from, rb_off_t *total);
-
-/* io/direct_write.c */
-bool rb_builtin_scheduler_write_string(struct rb_io *io, VALUE string, long *result);
-
-/* blocking/nogvl.c */
-bool rb_builtin_scheduler_nogvl(void *(*function)(void *), void *data, rb_unblock_function_t *unblock, void *unblock_data,
-                                int flags, void **result);
-
-/* blocking/in_place.c */
-/* Without the GVL, around a callback into Ruby. The first may return NULL. */
-struct rb_builtin_call *rb_builtin_scheduler_call_pause(struct rb_thread_struct *th);
-void rb_builtin_scheduler_call_resume(struct rb_builtin_call *call);
-
-/* blocking/child.c */
-VALUE rb_builtin_scheduler_process_wait(rb_pid_t pid, int flags);
-
-/* blocking/files.c */
-int rb_builtin_scheduler_open(VALUE path, int flags, mode_t mode);
-bool rb_builtin_scheduler_opened_regular(struct rb_io *io);
+/* Blocking calls that have no hook. */
+int rb_builtin_scheduler_open(VALUE path, int flags, mode_t mode, struct rb_io *io);
 bool rb_builtin_scheduler_linger(struct rb_io *io, int fd, int *result);
 int rb_builtin_scheduler_io_lock(struct rb_io *io, rb_blocking_function_t *function, void *try_argument, void *wait_argument);
 VALUE rb_builtin_scheduler_io_sync(struct rb_io *io, rb_blocking_function_t *function, void *argument);
+/* Without the GVL, around a `callback` into Ruby. The first may return NULL. */
+struct rb_builtin_call *rb_builtin_scheduler_call_pause(struct rb_thread_struct *th, void *(*callback)(void *));
+void rb_builtin_scheduler_call_resume(struct rb_builtin_call *call);
 
-/* blocking/cached.c */
+/* For extra/ticker. */
+void rb_builtin_scheduler_await_peeks(void);
+
+/* For extra/pacing. */
+size_t rb_builtin_scheduler_wanted_bytes(void);
+
+/* For extra/direct_write. */
+bool rb_builtin_scheduler_write_string(struct rb_io *io, VALUE string, long *result);
+
+/* For extra/cached_read. */
 VALUE rb_builtin_scheduler_read_file(VALUE path, bool binary);
 
-/* blocking/ractor.c */
-/* Both need the lock of the Ractor that has `waiters`. The first releases it, and returns 0 or
- * the tag of an interrupt, as rb_protect would. The second may be called from any Ractor. */
-struct ccan_list_head;
-struct rb_ractor_struct;
-int rb_builtin_scheduler_ractor_wait(struct rb_ractor_struct *ractor, struct ccan_list_head *waiters, int events);
-void rb_builtin_scheduler_ractor_wake(struct ccan_list_head *waiters, int events);
-
-/* core/main.c */
-VALUE rb_builtin_scheduler_hold(VALUE fiber);
-
-/* api/identity.c */
+/* For extra/identity. */
 /* `th` is the Thread of a task, and no thread of its own. */
 #define RB_BUILTIN_SCHEDULER_IDENTITY_P(th) (USE_BUILTIN_SCHEDULER && RB_UNLIKELY((th)->host))
 /* That, or `th` is running a task, so its own fields are not those of its main program. */
@@ -209,31 +132,41 @@ void rb_builtin_scheduler_identity_interrupt(struct rb_thread_struct *th, VALUE 
 VALUE rb_builtin_scheduler_identity_join(struct rb_thread_struct *th, VALUE limit);
 struct rb_thread_struct *rb_builtin_scheduler_hook_owner(struct rb_thread_struct *th, rb_event_hook_func_t function, VALUE data);
 
+/* For extra/cpu_clock. */
+void rb_builtin_scheduler_cpu_time(struct timespec *time);
+
+/* For extra/main_waits. */
+VALUE rb_builtin_scheduler_hold(VALUE fiber);
+
+/* For extra/library_state. */
+void *rb_builtin_scheduler_load_extension(void *(*load)(const char *), const char *path);
+
+/* For extra/ractor. */
+/* Both need the lock of the Ractor that has `waiters`. The first releases it, and returns 0 or
+ * the tag of an interrupt, as rb_protect would. The second may be called from any Ractor. */
+struct ccan_list_head;
+struct rb_ractor_struct;
+int rb_builtin_scheduler_ractor_wait(struct rb_ractor_struct *ractor, struct ccan_list_head *waiters, int events);
+void rb_builtin_scheduler_ractor_wake(struct ccan_list_head *waiters, int events);
+
 RUBY_SYMBOL_EXPORT_BEGIN
 /* These are also for ext/socket. */
 
-/* core/task.c */
 RUBY_EXTERN size_t ruby_builtin_scheduler_count;
 bool rb_builtin_scheduler_current_p(void);
 
-/* core/override.c */
-/* Core need not call `hook` of its scheduler: its own code waits through ours. */
-#define RB_BUILTIN_SCHEDULER_BYPASS_P(hook) (RB_BUILTIN_SCHEDULER_CURRENT_P() && !rb_builtin_scheduler_overrides_p(rb_intern(#hook)))
-bool rb_builtin_scheduler_overrides_p(ID hook);
-
-/* core/offload.c */
 /* Idle workers count against the limit on processes. This ends them, with or without the GVL.
  * If a new thread or process was just `refused`, it returns whether to try again. */
 #define RB_BUILTIN_SCHEDULER_MAKE_ROOM(refused) (USE_BUILTIN_SCHEDULER && rb_builtin_scheduler_make_room(refused))
 bool rb_builtin_scheduler_make_room(bool refused);
 
-/* io/socket.c */
+/* Sockets. */
 #define RB_BUILTIN_IO_ADDRESSED 0x100 /* with RUBY_IO_WRITABLE: the message names its peer */
 VALUE rb_builtin_scheduler_socket_call(struct rb_io *io, rb_blocking_function_t *function, void *argument,
                                        int direction, int *flags, size_t send_size);
 void rb_builtin_scheduler_socket_option(struct rb_io *io, int level, int option);
 
-/* blocking/resolver.c */
+/* Lookups. */
 struct addrinfo;
 struct hostent;
 struct sockaddr;
@@ -247,6 +180,7 @@ struct hostent *rb_builtin_scheduler_gethost(const char *key, size_t size, int f
 int rb_builtin_scheduler_start_lookup(const char *node, const char *service, const struct addrinfo *hints,
                                       struct addrinfo **result, int *status, void *(*done)(void *), void *data, void **ticket);
 void rb_builtin_scheduler_leave_lookup(void **ticket);
+bool rb_builtin_scheduler_resolves_p(void);
 
 RUBY_SYMBOL_EXPORT_END
 

@@ -41,7 +41,10 @@ struct api_points {
     void (*annotate)(const struct task *, VALUE hash);
 };
 
-/* phase.c: each of these raises unless `self` is what its name says. */
+/* phase.c */
+static inline struct scheduler *scheduler_behind_front(void);
+
+/* Each of these raises unless `self` is what its name says. */
 static struct scheduler *initialized_scheduler(VALUE self);
 static struct scheduler *open_scheduler(VALUE self);
 static inline struct scheduler *own_scheduler(VALUE self);

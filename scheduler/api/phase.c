@@ -39,6 +39,20 @@ phase_notice_proxy(struct scheduler *s)
     if (phase_unused_p(s) && !NIL_P(vm_front(th)) && !vm_scheduler(th) && vm_calling_front_p(th)) phase_install(s, vm_front(th));
 }
 
+/* The current thread's, if it has ours or a proxy for ours; else NULL. */
+static inline struct scheduler *
+scheduler_behind_front(void)
+{
+    rb_thread_t *th = GET_THREAD();
+
+    if (vm_scheduler(th) || NIL_P(vm_front(th))) return vm_scheduler(th);
+
+    vm_set_calling_front(th, true);
+    rb_check_funcall(vm_front(th), rb_intern("closed?"), 0, NULL);
+    vm_set_calling_front(th, false);
+    return vm_scheduler(th);
+}
+
 static void
 phase_initialize(struct scheduler *s)
 {

@@ -47,7 +47,7 @@ rb_builtin_scheduler_current_p(void)
 {
     const struct scheduler *s = current_scheduler();
 
-    return s && task_may_switch_p(s, FOR_A_WAIT);
+    return s && !NIL_P(vm_front(s->thread)) && task_may_switch_p(s, FOR_A_WAIT);
 }
 
 /* Comes before a yield, a transfer to `target`, and making or calling a continuation. */

@@ -171,6 +171,12 @@ vm_calling_front_p(const rb_thread_t *th)
     return th->scheduler_caller == GET_EC();
 }
 
+static inline void
+vm_set_calling_front(rb_thread_t *th, bool calling)
+{
+    th->scheduler_caller = calling ? GET_EC() : NULL;
+}
+
 static inline struct scheduler *
 vm_scheduler(const rb_thread_t *th)
 {

@@ -123,9 +123,9 @@ fiber_s_group(int argc, VALUE *argv, VALUE klass)
     VALUE limit = group_limit_argument(argc, argv), front = vm_front(GET_THREAD());
 
     if (!rb_block_given_p()) rb_raise(rb_eArgError, "Fiber.group needs a block");
-    if (NIL_P(front)) groups_of(RTYPEDDATA_DATA(rb_fiber_scheduler_set(rb_builtin_scheduler_new())))->groups.temporary = true;
+    if (NIL_P(front)) groups_of(scheduler_of(rb_fiber_scheduler_set(rb_builtin_scheduler_new())))->temporary = true;
 
-    if (!current_scheduler()) rb_raise(eFiberError, "Fiber.group needs the built-in scheduler, but this thread has %"PRIsVALUE, rb_obj_class(front));
+    if (!scheduler_behind_front()) rb_raise(eFiberError, "Fiber.group needs the built-in scheduler, but this thread has %"PRIsVALUE, rb_obj_class(front));
     return groups_of(current_scheduler())->temporary ? group_run_temporary(current_scheduler(), limit) : group_run(limit);
 }
 

@@ -192,7 +192,7 @@ fiber_thread(VALUE fiber)
  *  in this one.
  */
 static VALUE
-scheduler_thread(VALUE self)
+scheduler_real_thread(VALUE self)
 {
     const struct scheduler *s = initialized_scheduler(self);
 
@@ -223,5 +223,5 @@ Init_scheduler_identity(void)
     cScheduler = rb_define_class_under(cFiber, "BuiltinScheduler", rb_cObject);
 #endif
     rb_define_method(cFiber, "thread", fiber_thread, 0);
-    rb_define_method(cScheduler, "thread", scheduler_thread, 0);
+    rb_define_method(cScheduler, "thread", scheduler_real_thread, 0);
 }
