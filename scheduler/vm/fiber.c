@@ -1,9 +1,6 @@
 /* A task's fibers as cont.c sees them: memory and switch. That file
  * includes this one, for its private types. */
 
-#include "scheduler/vm/stack_fork.c"
-#include "scheduler/vm/stacks.c"
-
 /* One allocation holds both, and they are freed together. */
 struct fiber_with_task {
     rb_fiber_t fiber;
@@ -15,6 +12,9 @@ fiber_of_context(const rb_execution_context_t *ec)
 {
     return ccan_container_of(ec, rb_fiber_t, cont.saved_ec);
 }
+
+#include "scheduler/vm/stack_fork.c"
+#include "scheduler/vm/stacks.c"
 
 static void (*task_mark_callback)(const rb_execution_context_t *);
 

@@ -1,3 +1,4 @@
 # frozen_string_literal: true
 
-create_makefile("-test-/builtin_scheduler") if have_header("poll.h")
+require_relative "../auto_ext"
+auto_ext if have_header("poll.h")

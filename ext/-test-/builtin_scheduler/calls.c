@@ -267,14 +267,9 @@ bug_fake_ignored_flags(VALUE self)
 # define bug_fake_ignored_flags rb_f_notimplement
 #endif
 
-void Init_builtin_scheduler_nogvl(VALUE module);
-void Init_builtin_scheduler_keys(VALUE module);
-
 void
-Init_builtin_scheduler(void)
+Init_builtin_scheduler_calls(VALUE module)
 {
-    VALUE module = rb_define_module_under(rb_define_module("Bug"), "Scheduler");
-
     rb_define_module_function(module, "wait_for", bug_wait_for, 1);
     rb_define_module_function(module, "wait_for_single_fd", bug_wait_for_single_fd, 3);
     rb_define_module_function(module, "fd_select", bug_fd_select, 2);
@@ -293,6 +288,4 @@ Init_builtin_scheduler(void)
     rb_define_module_function(module, "fake_early_eof", bug_fake_early_eof, 0);
     rb_define_module_function(module, "fake_ignored_flags", bug_fake_ignored_flags, 0);
     rb_define_module_function(module, "fake_thread_limit", bug_fake_thread_limit, 0);
-    Init_builtin_scheduler_nogvl(module);
-    Init_builtin_scheduler_keys(module);
 }

@@ -1,0 +1,3 @@
+# frozen_string_literal: true
+
+create_makefile("-test-/scheduler_hooks")
