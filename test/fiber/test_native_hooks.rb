@@ -53,9 +53,9 @@ class TestFiberNativeHooks < Test::Unit::TestCase
   end
 
   def test_hooks_end_with_their_scheduler
-    successor = Recording.new
+    successor = nil
     calls_of do
-      Fiber.set_scheduler(successor)
+      Fiber.set_scheduler(successor = Recording.new)
       Fiber.schedule { sleep 0 }
     end
     assert_empty successor.calls
@@ -69,12 +69,11 @@ class TestFiberNativeHooks < Test::Unit::TestCase
   private
 
   def calls_of
-    scheduler = Recording.new
     Thread.new do
-      Fiber.set_scheduler(scheduler)
+      scheduler = Fiber.set_scheduler(Recording.new)
       Bug::SchedulerHooks.install
       yield
-    end.join
-    scheduler.calls
+      scheduler.calls
+    end.value
   end
 end

@@ -6,12 +6,15 @@ require_relative "helper"
 # up, on the built-in one.
 class TestBuiltinSchedulerSharedSuite < BuiltinSchedulerTest
   RUNNER = File.expand_path("../../runner.rb", __dir__)
+  # A forked child runs none of the built-in scheduler's fibers.
+  ALL_BUT_FORKED_FIBERS = "--name=!/test_child_hands_the_lock_to_a_fiber_of_the_thread_that_forked/"
 
-  Dir.glob("../test_*.rb", base: __dir__).each do |relative|
+  # The built-in scheduler has native hooks already.
+  Dir.glob("../test_*.rb", base: __dir__).grep_v(/native_hooks/).each do |relative|
     path = File.expand_path(relative, __dir__)
 
     define_method(File.basename(path, ".rb")) do
-      command = [{ "RUBY_TEST_FIBER_SCHEDULER" => "builtin" }, RUNNER, "--ruby=#{EnvUtil.rubybin}", path]
+      command = [{ "RUBY_TEST_FIBER_SCHEDULER" => "builtin" }, RUNNER, "--ruby=#{EnvUtil.rubybin}", ALL_BUT_FORKED_FIBERS, path]
       output, _, status = EnvUtil.invoke_ruby(command, "", true, :merge_to_stdout, timeout: 300)
       assert_match(/^[1-9]\d* tests, \d+ assertions, 0 failures, 0 errors/, output)
       assert_predicate status, :success?, output
