@@ -87,6 +87,8 @@
 #include "scheduler/extra/slow_call/slow_call.c"
 #include "scheduler/extra/library_state/library_state.c"
 #include "scheduler/extra/ractor/ractor.c"
+#include "scheduler/extra/thread_list/thread_list.c"
+#include "scheduler/extra/light/light.c"
 
 void
 Init_BuiltinScheduler(void)
@@ -121,6 +123,7 @@ Init_BuiltinScheduler(void)
     Init_scheduler_slice();
     Init_scheduler_slow_call();
     Init_scheduler_library_state();
+    Init_scheduler_light();
 }
 
 #else

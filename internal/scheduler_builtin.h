@@ -149,6 +149,21 @@ struct rb_ractor_struct;
 int rb_builtin_scheduler_ractor_wait(struct rb_ractor_struct *ractor, struct ccan_list_head *waiters, int events);
 void rb_builtin_scheduler_ractor_wake(struct ccan_list_head *waiters, int events);
 
+/* For extra/thread_list. */
+VALUE rb_builtin_scheduler_complete_list(VALUE threads, VALUE group);
+/* Another Ruby thread has found `th` in that list, where it stands for its main program. */
+#define RB_THREAD_PROFILED_EC(th) (ruby_thread_from_native() && ruby_thread_from_native() != (th) ? RB_THREAD_EC(th) : RB_THREAD_RUNNING_EC(th))
+
+/* For extra/light. */
+/* `th` is a Thread::Light. */
+#define RB_BUILTIN_SCHEDULER_LIGHT_P(th) (USE_BUILTIN_SCHEDULER && rb_builtin_scheduler_light_p(th))
+/* `th` is the thread that runs those. */
+#define RB_BUILTIN_SCHEDULER_HIDDEN_P(th) (USE_BUILTIN_SCHEDULER && rb_builtin_scheduler_hidden_p(th))
+bool rb_builtin_scheduler_light_p(const struct rb_thread_struct *th);
+bool rb_builtin_scheduler_hidden_p(const struct rb_thread_struct *th);
+bool rb_builtin_scheduler_idle_host_only_p(void);
+VALUE rb_builtin_scheduler_start_light(struct rb_thread_struct *th);
+
 RUBY_SYMBOL_EXPORT_BEGIN
 /* These are also for ext/socket. */
 

@@ -131,7 +131,7 @@ enum moment {
     MOMENT_MARKING, /* the GC is marking `task`; with the main one, also the scheduler */
     MOMENT_FREED,
 
-    MOMENT_TASK_CREATED,  /* `task` is new, and its creator is current */
+    MOMENT_TASK_CREATED,  /* `task` is new; on the thread of its creator */
     MOMENT_TASK_ENDING,
     MOMENT_TASK_REPORTED, /* its error, if any, has been dealt with */
     MOMENT_TASK_SETTLED,  /* these two also come for the tasks that a forked child drops */

@@ -27,17 +27,18 @@ task_pace(struct scheduler *s)
     if (s->current != s->main || s->main->has_waited) wait_checkpoint(s, ON_REQUEST);
 }
 
-/* It must be launched before anything else runs. */
+/* It must be launched or queued before anything else runs. Another thread may do the latter. */
 static struct task *
 task_new(struct scheduler *s, VALUE proc, int argc, const VALUE *argv, int kw_splat)
 {
     /* As a new thread does, it starts with its creator's masks. */
-    VALUE masks = vm_masks(s->thread);
+    VALUE masks = vm_masks(GET_THREAD());
     masks = RARRAY_LEN(masks) ? rb_obj_hide(rb_ary_dup(masks)) : Qfalse;
 
     rb_execution_context_t *ec = rb_fiber_task_new(proc, argc, argv, kw_splat, task_size);
     struct task *task = vm_task(ec);
 
+    vm_set_thread(ec, s->thread);
     task_initialize(task, s, ec);
     task->locals.masks = masks;
     task->serial = ++s->task_serial;

@@ -75,6 +75,13 @@ vm_thread(const rb_execution_context_t *ec)
     return ec->thread_ptr;
 }
 
+/* Only for a fiber that has yet to run. */
+static inline void
+vm_set_thread(rb_execution_context_t *ec, rb_thread_t *th)
+{
+    ec->thread_ptr = th;
+}
+
 static inline VALUE
 vm_errinfo(const rb_execution_context_t *ec)
 {

@@ -5,7 +5,7 @@
  * C code gets the real thread from rb_thread_current, since profilers call that in
  * signal handlers, and match it with the thread that their hooks are given. */
 
-#include "scheduler/extra/identity/identity_vm.h"
+#include "scheduler/extra/identity/identity.h"
 #include "scheduler/extra/join/join.h"
 
 struct identity {
@@ -57,6 +57,21 @@ identity_get(struct task *task)
     }
     identity_refresh(task);
     return identity->thread;
+}
+
+/* NULL if nobody has asked for it. */
+static inline rb_thread_t *
+identity_so_far(const struct task *task)
+{
+    return identity_of(task)->thread;
+}
+
+/* Gives a task that has yet to run a Thread that was made for it. */
+static inline void
+identity_assign(struct task *task, rb_thread_t *identity)
+{
+    identity_end(task_scheduler(task), task); /* it may have got one for what it inherits */
+    identity_of(task)->thread = identity;
 }
 
 /* Thread.current, while `th` runs a task. */
@@ -116,9 +131,9 @@ rb_builtin_scheduler_identity_join(rb_thread_t *th, VALUE limit)
 static void
 identity_inherit(struct scheduler *s, struct task *task)
 {
-    const rb_thread_t *creator = vm_identity(scheduler_thread(s));
+    const rb_thread_t *creator = vm_identity(GET_THREAD()) ? vm_identity(GET_THREAD()) : GET_THREAD();
 
-    if (UNLIKELY(creator && !vm_same_heritage_p(creator, scheduler_thread(s)))) vm_inherit(identity_get(task), creator);
+    if (UNLIKELY(!vm_same_heritage_p(creator, scheduler_thread(s)))) vm_inherit(identity_get(task), creator);
 }
 
 static void
@@ -158,7 +173,7 @@ identity_mark(struct scheduler *s, struct task *task)
 static const rb_thread_t *
 identity_if_any(const struct task *task)
 {
-    return identity_of(task)->thread;
+    return identity_so_far(task);
 }
 
 /*

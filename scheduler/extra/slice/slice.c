@@ -5,6 +5,7 @@
  * is ready, or when the others have had the thread for a slice.
  */
 
+#include "scheduler/extra/slice/slice.h"
 #include "scheduler/extra/slice/slice_vm.h"
 #include "scheduler/extra/ticker/ticker.h"
 
@@ -86,11 +87,22 @@ slice_put_off_p(struct slices *slices, rb_atomic_t run, const void *c_frame)
     return ++slices->c_frame_checks < (c_frame == slices->c_frame ? CHECKS_OF_A_LOOP : CHECKS_OF_AN_INNER_LOOP);
 }
 
+/* As a thread's, it doubles with each step of priority: here, above the real thread's. */
+static rb_hrtime_t
+slice_length(const struct scheduler *s)
+{
+    const rb_thread_t *own = api_points()->thread_of ? api_points()->thread_of(current_task(s)) : NULL;
+    int steps = own ? vm_priority(own) - vm_priority(scheduler_thread(s)) : 0;
+    rb_hrtime_t period = slices_of(s)->client.period;
+
+    return steps < 0 ? period >> -steps : rb_hrtime_mul(period, 1U << steps);
+}
+
 static bool
 slice_over_p(const struct scheduler *s)
 {
     /* The thread's own calls on descriptors are not the task's to take along. */
-    return ticker_run_time(s) >= slices_of(s)->client.period && task_may_switch_p(s, JUST_ANYWHERE) && !rb_thread_task_in_io_call_p(scheduler_thread(s));
+    return ticker_run_time(s) >= slice_length(s) && task_may_switch_p(s, JUST_ANYWHERE) && !rb_thread_task_in_io_call_p(scheduler_thread(s));
 }
 
 static void
@@ -169,6 +181,16 @@ slice_forked(struct scheduler *s, struct task *survivor)
     line_disband(&slices_of(s)->spent, false);
 }
 
+/* A `period` of 0 turns them off. */
+static void
+slice_set(struct scheduler *s, rb_hrtime_t period)
+{
+    slice_observe(s, scheduler_ignore);
+    slice_release_spent(s, NULL);
+    ticker_set(s, &slices_of(s)->client, period);
+    if (period) slice_observe(s, scheduler_observe);
+}
+
 /*
  *  call-seq:
  *    time_slice = seconds or nil
@@ -176,7 +198,8 @@ slice_forked(struct scheduler *s, struct task *survivor)
  *  A fiber that has run for +seconds+ without waiting gives way, wherever a thread
  *  could. So does the main program. Fibers that IO or a timer has woken go first.
  *  Timeout, Fiber#raise and Fiber#kill then reach a fiber that computes, and other
- *  threads hand the GVL over within the same time.
+ *  threads hand the GVL over within the same time. The slice doubles with each
+ *  step by which the Thread#priority of the fiber is above that of the real thread.
  *
  *  Code inside Fiber.blocking, a trap handler, a finalizer or a trace hook is never
  *  preempted. +nil+, the default, turns it off. With it on, shared state needs the
@@ -186,12 +209,8 @@ static VALUE
 scheduler_set_time_slice(VALUE self, VALUE seconds)
 {
     rb_hrtime_t period = period_from_setting(seconds, "time slice");
-    struct scheduler *s = open_scheduler(self);
 
-    slice_observe(s, scheduler_ignore);
-    slice_release_spent(s, NULL);
-    ticker_set(s, &slices_of(s)->client, period);
-    if (period) slice_observe(s, scheduler_observe);
+    slice_set(open_scheduler(self), period);
     return seconds;
 }
 

@@ -7,6 +7,12 @@
 const void *rb_thread_task_contend(rb_thread_t *th, const void *overdue);
 bool rb_thread_task_in_io_call_p(const rb_thread_t *th);
 
+static inline int
+vm_priority(const rb_thread_t *th)
+{
+    return th->priority;
+}
+
 /* The innermost frame if it runs C code, or else NULL. An outer frame has a higher address. */
 static inline const void *
 vm_c_frame(const rb_execution_context_t *ec)
