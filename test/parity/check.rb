@@ -21,11 +21,25 @@ ALL = %w[
   spec/ruby/library/{io-wait,monitor,net-http,open3,openssl,socket,tempfile,timeout,zlib}
 ].freeze
 
+# These run once more, with Thread::Light in the place of Thread.
+LIGHT = %w[
+  test/ruby/test_{thread,thread_*,threadgroup}.rb test/monitor/test_*.rb test/test_timeout.rb
+  spec/ruby/core/{conditionvariable,mutex,queue,sizedqueue,thread,threadgroup} spec/ruby/library/{monitor,timeout}
+].freeze
+
+def expand(patterns, tree)
+  patterns.flat_map { |pattern| Dir.glob(pattern, base: tree).tap { abort "check-parity: #{tree} has no #{pattern}" if _1.empty? } }.uniq
+end
+
+def accepted(file, side)
+  entries = YAML.load_file("#{__dir__}/#{file}").select { !block_given? || yield(_1) }
+  abort "check-parity: a difference is listed without its reason" unless entries.all? { _1["reason"] }
+  entries.flat_map { _1.fetch("tests").product([_1.fetch(side)]) }.to_h
+end
+
 tree, logs = ARGV
 choice = ENV.fetch("PARITY", "")
-paths = { "" => ALL, "quick" => QUICK }.fetch(choice) { choice.split }.flat_map do |pattern|
-  Dir.glob(pattern, base: tree).tap { abort "check-parity: #{tree} has no #{pattern}" if _1.empty? }
-end
+paths = expand({ "" => ALL, "quick" => QUICK, "light" => LIGHT }.fetch(choice) { choice.split }, tree)
 paths.delete("test/openssl/test_engine.rb") # it defines no test with OpenSSL 3
 
 unless (slice = ENV.fetch("TIME_SLICE", "")).empty?
@@ -34,10 +48,15 @@ unless (slice = ENV.fetch("TIME_SLICE", "")).empty?
   Fiber.set_scheduler(nil)
 end
 
-entries = YAML.load_file("#{__dir__}/differences.yml").reject { time_slice && _1["time_slice"] == false }
-abort "check-parity: a difference is listed without its reason" unless entries.all? { _1["reason"] }
-accepted = entries.flat_map { _1.fetch("tests").product([_1.fetch("fiber")]) }.to_h
 limit = 60 * Float(ENV.fetch("RUBY_TEST_TIMEOUT_SCALE", 1))
 FileUtils.mkdir_p(logs)
 $stdout.sync = true
-exit Comparison.new(paths.uniq.map { Suite.new(_1, tree:, logs:, limit:, time_slice:) }, accepted).run
+sides = {
+  fiber: [choice == "light" ? [] : paths, accepted("differences.yml", "fiber") { !time_slice || _1["time_slice"] != false }],
+  light: [paths & expand(LIGHT, tree), accepted("light_differences.yml", "light")]
+}
+results = sides.reject { |_, (chosen, _)| chosen.empty? }.map do |side, (chosen, differences)|
+  puts "Threads against each #{Comparison::SIDES.fetch(side)}:"
+  Comparison.new(chosen.map { Suite.new(_1, tree:, logs:, limit:, time_slice:) }, differences, side:).run
+end
+exit results.all?

@@ -3,7 +3,7 @@
 require "etc"
 require_relative "suite"
 
-# Runs suites in threads and in scheduled fibers, and compares their results by name.
+# Runs suites in threads and in fibers, which are scheduled ones or light threads, and compares their results by name.
 class Comparison
   Pair = Struct.new(:name, :thread, :fiber) do
     def same? = thread&.outcome == fiber&.outcome
@@ -11,8 +11,11 @@ class Comparison
     def summary(result) = result ? [result.outcome, result.detail&.gsub(/\s+/, " ")].compact.join(", ") : "not run"
   end
 
+  SIDES = { fiber: "scheduled fiber", light: "light thread" }.freeze
+
   # `accepted` gives the fiber's outcome for each test that may differ.
-  def initialize(suites, accepted, out: $stdout)
+  def initialize(suites, accepted, side: :fiber, out: $stdout)
+    @side = side
     @suites = suites
     @accepted = accepted
     @out = out
@@ -36,7 +39,7 @@ class Comparison
   def accepted?(pair) = pair.fiber && @accepted[pair.name] == pair.fiber.outcome
 
   def pairs(suite, **)
-    hanging = { thread: [], fiber: @accepted.keys.select { @accepted[_1] == "hang" } }
+    hanging = { thread: [], @side => @accepted.keys.select { @accepted[_1] == "hang" } }
     threads, fibers = hanging.map { |side, names| Thread.new { suite.run(side, hanging: names, **) } }.map(&:value)
     (threads.keys | fibers.keys).to_h { [_1, Pair.new(_1, threads[_1], fibers[_1])] }
   end
@@ -69,8 +72,8 @@ class Comparison
     @problems << "#{suite.path}: no test ran" if pairs.none? { _1.thread&.place }
     pairs.each do |pair|
       @problems << "cut short on both sides: #{pair}" if pair.same? && pair.name.end_with?(Suite::WHOLE)
-      %w[thread fiber].each do |side|
-        @problems << "#{pair.name} did not run in a #{side}" if pair[side]&.outcome == "pass" && pair[side].place != side
+      { "thread" => pair.thread, @side.to_s => pair.fiber }.each do |side, result|
+        @problems << "#{pair.name} did not run in a #{side}" if result&.outcome == "pass" && result.place != side
       end
     end
   end
@@ -81,8 +84,8 @@ class Comparison
     list("DIFFERENT", @verdicts[:different].sort_by(&:name))
     list("Listed, but the same on both sides", @accepted.keys & (names(:pass) + names(:broken)))
     list("PROBLEMS", @problems)
-    fibers = @verdicts.values.flatten(1).filter_map(&:fiber).select { _1.place == "fiber" }
-    @out.puts "", "#{fibers.size} bodies ran in a scheduled fiber, and #{fibers.count { _1.switches&.positive? }} of those parked."
+    fibers = @verdicts.values.flatten(1).filter_map(&:fiber).select { _1.place == @side.to_s }
+    @out.puts "", "#{fibers.size} bodies ran in a #{SIDES.fetch(@side)}, and #{fibers.count { _1.switches&.positive? }} of those parked."
     totals = { pass: "pass", skip: "skipped", broken: "fail on both sides", flaky: "flaky", accepted: "listed differences", different: "new differences" }
     @out.puts totals.map { |verdict, label| "#{@verdicts[verdict].size} #{label}" }.join(", ")
   end

@@ -11,7 +11,7 @@ module Side
   class << self
     def wanted?(name) = !ORDERS[:done].include?(name) && (ORDERS[:only].nil? || ORDERS[:only].include?(name))
 
-    # Runs the block in a new thread or scheduled fiber.
+    # Runs the block in a new scheduled fiber or Thread, which light.rb may have replaced.
     def strand(&)
       result = ORDERS[:side] == "fiber" ? in_fiber(&) : Thread.new { contain(&) }.value
       raise "the test's #{ORDERS[:side]} was killed" if @testing
@@ -47,7 +47,8 @@ module Side
       scheduler = Fiber.current_scheduler
       scheduled = @scheduler && scheduler == @scheduler && scheduler.waits.any? { _1[:fiber] == Fiber.current }
       threaded = Fiber.scheduler.nil? && Thread.current != Thread.main
-      @test[:place] = (:fiber if scheduled) || (:thread if threaded)
+      light = ORDERS[:side] == "light" && Thread.current.class.name == "Thread::Light"
+      @test[:place] = (:fiber if scheduled) || (:light if light) || (:thread if threaded)
     end
 
     def text(string) = string.b.force_encoding(Encoding::UTF_8).scrub
@@ -55,7 +56,7 @@ module Side
 
     private
 
-    def switches = @scheduler ? @scheduler.stats[:switches] : 0
+    def switches = (ORDERS[:side] == "light" ? Thread.scheduler : @scheduler)&.stats&.fetch(:switches) || 0
 
     def in_fiber(&)
       @scheduler = Fiber.set_scheduler(:builtin)

@@ -59,7 +59,7 @@ class Suite
     Dir.mktmpdir("p", "/tmp") do |directory|
       File.write(journal = "#{directory}/journal", "")
       File.write("#{directory}/orders", JSON.generate(orders.merge(journal:)))
-      pid = spawn(environment(directory), *LOOPBACK_ONLY, *command,
+      pid = spawn(environment(directory, orders[:side]), *LOOPBACK_ONLY, *command,
                   chdir: @tree, pgroup: true, rlimit_core: 0, unsetenv_others: true, in: File::NULL, %i[out err] => [log, "a"])
       ending = supervise(pid, journal, hanging)
       ending.detail += "; see #{log}"
@@ -68,11 +68,13 @@ class Suite
   end
 
   # Of the tree's libraries, only the test extensions are not installed.
-  def environment(directory)
+  def environment(directory, side)
     FileUtils.mkdir(["#{directory}/lib", "#{directory}/t"])
     File.symlink("#{@tree}/.ext/#{RbConfig::CONFIG["arch"]}/-test-", "#{directory}/lib/-test-")
+    File.symlink("#{__dir__}/light.rb", "#{directory}/lib/parity_light.rb")
     ENV.select { |name, _| name.match?(/\A(PATH|HOME|USER|ASAN_OPTIONS|RUBY_\w+)\z/) }.merge(
       "PARITY_ORDERS" => "#{directory}/orders", "RUBYLIB" => "#{directory}/lib", "TMPDIR" => "#{directory}/t",
+      "RUBYOPT" => ("-rparity_light" if side == :light),
       "SPEC_TEMP_DIR" => "#{directory}/t/spec", "RUBY" => RbConfig.ruby, "RUBY_EXE" => RbConfig.ruby, "RUBY_FLAGS" => "", "LANG" => "C.UTF-8"
     )
   end
