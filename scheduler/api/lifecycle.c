@@ -197,7 +197,7 @@ exit_disarm(struct scheduler *s, VALUE error)
 static VALUE
 scheduler_run(VALUE self)
 {
-    if (!open_scheduler(self)->thread) return Qnil;
+    if (!scheduler_thread(open_scheduler(self))) return Qnil;
 
     struct scheduler *s = own_scheduler(self);
     scheduler_check_main(s, "run");

@@ -107,7 +107,7 @@ nogvl_offer(VALUE argument)
     struct nogvl_call *call = offer->call;
 
     /* As a brief one, so that an override can also simply call the work. */
-    return rb_fiber_scheduler_blocking_operation_wait(task_scheduler(offer->task)->front, call->function, call->data, call->unblock, call->unblock_data,
+    return rb_fiber_scheduler_blocking_operation_wait(scheduler_front(task_scheduler(offer->task)), call->function, call->data, call->unblock, call->unblock_data,
                                                       call->flags | RB_NOGVL_BRIEF, &call->outcome);
 }
 

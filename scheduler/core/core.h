@@ -223,6 +223,7 @@ enum occasion {
 static inline bool task_may_switch_p(const struct scheduler *s, enum occasion occasion);
 static inline bool scheduler_blocking_p(const struct scheduler *s);
 static inline void scheduler_serve_main(struct scheduler *s);
+bool rb_builtin_scheduler_current_p(void);
 
 /* task.c */
 
@@ -303,6 +304,7 @@ static void loop_trim_all_stacks(struct scheduler *s);
 static VALUE timeout_run(struct scheduler *s, rb_hrtime_t deadline, VALUE duration, int argc, const VALUE *argv);
 static inline rb_hrtime_t timeouts_deadline(const struct task *task);
 static rb_hrtime_t timeouts_expire(struct task *task);
+static inline unsigned int timeouts_level_of(const struct task *task, VALUE error);
 static inline rb_hrtime_t timeouts_spare(struct task *task);
 static inline void timeouts_stop_sparing(struct task *task, rb_hrtime_t before);
 
@@ -322,6 +324,10 @@ static void wait_back_off(struct scheduler *s, const char *activity, VALUE targe
 static inline bool wait_checkpoint(struct scheduler *s, enum occasion occasion);
 static inline bool wait_due_p(struct scheduler *s);
 static inline void wait_set_reviewer(struct scheduler *s, reviewer_t *reviewer);
+
+/* interrupt.c */
+
+VALUE rb_builtin_scheduler_shield(VALUE (*function)(VALUE), VALUE argument, bool abortable);
 
 /* sync.c */
 static inline rb_hrtime_t sleep_deadline(int argc, const VALUE *argv);

@@ -131,6 +131,20 @@ timeouts_postpone(struct task *task, VALUE error)
     return false;
 }
 
+/* Which of its blocks has raised `error`: the innermost is 1, and 0 is none. */
+static inline unsigned int
+timeouts_level_of(const struct task *task, VALUE error)
+{
+    const struct timeout *timeout;
+    unsigned int level = 0;
+
+    ccan_list_for_each(&task->timeouts, timeout, node) {
+        level++;
+        if (timeout->exception == error) return level;
+    }
+    return 0;
+}
+
 struct timeout_block {
     struct scheduler *scheduler;
     struct timeout *timeout;

@@ -57,16 +57,7 @@ departure_carries_p(struct departure departure, VALUE error)
 static unsigned int
 departure_timeout_level(struct departure departure)
 {
-    const struct timeout *timeout;
-    unsigned int level = 0;
-
-    if (departure.state != TAG_RAISE || !current_scheduler()) return 0;
-
-    ccan_list_for_each(&current_task(current_scheduler())->timeouts, timeout, node) {
-        level++;
-        if (timeout->exception == departure.error) return level;
-    }
-    return 0;
+    return departure.state == TAG_RAISE && current_scheduler() ? timeouts_level_of(current_task(current_scheduler()), departure.error) : 0;
 }
 
 static void

@@ -9,7 +9,7 @@
 void
 rb_fiber_task_prefetch(const rb_execution_context_t *next, const rb_execution_context_t *later)
 {
-    const rb_fiber_t *fiber = fiber_of_context(later);
+    const rb_fiber_t *fiber = ccan_container_of(later, rb_fiber_t, cont.saved_ec);
 
     if (next->machine.stack_end) prefetch((const char *)next->machine.stack_end - CACHE_LINE, TASK_HOT_STACK);
     prefetch(next->cfp, 4 * sizeof(*next->cfp));
