@@ -2,8 +2,9 @@
 
   scheduler_builtin.c - Fiber::BuiltinScheduler
 
-  Each folder of scheduler/ is a layer, and uses only what the headers of
-  those before it here declare. Start reading at scheduler/core/core.h.
+  Each folder of scheduler/ is a layer, and each of scheduler/extra/ an optional
+  feature. Each uses only what the headers of those before it here declare.
+  Start reading at scheduler/core/core.h.
   The rest of the VM knows only internal/scheduler_builtin.h.
 
 **********************************************************************/

@@ -61,7 +61,7 @@ void rb_builtin_scheduler_atfork(struct rb_thread_struct *th);
 /* Calls `fork` for a child that will only exec, and so needs no other fiber's stack. */
 rb_pid_t rb_builtin_scheduler_fork_to_exec(rb_pid_t (*fork)(void));
 
-/* Workers. These need no GVL. The first is false unless the caller is one. */
+/* Workers. These need no GVL. The first returns false unless it is called on a worker. */
 bool rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result);
 enum rb_builtin_worker {RB_BUILTIN_NO_WORKER, RB_BUILTIN_WORKER_RUNNING, RB_BUILTIN_WORKER_INTERRUPTED};
 enum rb_builtin_worker rb_builtin_scheduler_worker_state(void);
@@ -69,7 +69,7 @@ enum rb_builtin_worker rb_builtin_scheduler_worker_state(void);
 
 /* A descriptor is about to be closed or replaced. */
 enum {
-    RB_BUILTIN_FD_CLOSING = 1,  /* its waiters raise, rather than try the next file */
+    RB_BUILTIN_FD_CLOSING = 1,  /* its waiters raise, rather than try again on the file that replaces it */
     RB_BUILTIN_FD_NOTICE = 2,   /* another call follows, so do not wait for workers yet */
     RB_BUILTIN_FD_KEEP_GVL = 4,
 };
@@ -112,12 +112,12 @@ VALUE rb_builtin_scheduler_read_file(VALUE path, bool binary);
 /* For extra/identity. */
 /* `th` is the Thread of a task, and no thread of its own. */
 #define RB_BUILTIN_SCHEDULER_IDENTITY_P(th) (USE_BUILTIN_SCHEDULER && RB_UNLIKELY((th)->host))
-/* That, or `th` is running a task, so its own fields are not those of its main program. */
+/* `th` is a task's Thread, or is running a task. Either way, its `ec` and `status` are not what Ruby code means by it. */
 #define RB_BUILTIN_SCHEDULER_SHARED_P(th) (USE_BUILTIN_SCHEDULER && RB_UNLIKELY((th)->identity != (th)))
 #define RB_THREAD_HOST(th) (RB_BUILTIN_SCHEDULER_IDENTITY_P(th) ? (th)->host : (th))
 #define RB_THREAD_EC(th) (RB_BUILTIN_SCHEDULER_SHARED_P(th) ? rb_builtin_scheduler_view(th).ec : (th)->ec)
 #define RB_THREAD_STATUS(th) (RB_BUILTIN_SCHEDULER_SHARED_P(th) ? rb_builtin_scheduler_view(th).status : (th)->status)
-/* To C code, a real thread stands for whichever task it is running. Given the caller's own, it means the caller. */
+/* To C code, a real thread stands for whichever task it is running. So the caller's own thread means the calling task. */
 #define RB_THREAD_RUNNING_EC(th) (RB_BUILTIN_SCHEDULER_IDENTITY_P(th) ? rb_builtin_scheduler_view(th).ec : (th)->ec)
 #define RB_THREAD_MEANT(thread) (RB_BUILTIN_SCHEDULER_SHARED_P(GET_THREAD()) && (thread) == GET_THREAD()->self ? rb_builtin_scheduler_identity(GET_THREAD()) : (thread))
 #define RB_THREAD_OF_HOOK(th, function, data) (RB_BUILTIN_SCHEDULER_INSTALLED_P(th) ? rb_builtin_scheduler_hook_owner(th, function, data) : (th))
@@ -175,8 +175,8 @@ int rb_builtin_scheduler_getaddrinfo(const char *node, const char *service, cons
 int rb_builtin_scheduler_getnameinfo(const struct sockaddr *address, size_t address_size,
                                      char *host, size_t host_size, char *service, size_t service_size, int flags);
 struct hostent *rb_builtin_scheduler_gethost(const char *key, size_t size, int family, VALUE *keeper);
-/* Returns 0 or an errno at once. A worker stores the answer and calls `done`. A caller
- * that no longer waits for that leaves. `*ticket` starts as NULL, and must last until both. */
+/* Returns 0 or an errno at once. A worker stores the answer and calls `done`. A caller that stops waiting
+ * calls the second function. `*ticket` starts as NULL, and must stay valid until both have happened. */
 int rb_builtin_scheduler_start_lookup(const char *node, const char *service, const struct addrinfo *hints,
                                       struct addrinfo **result, int *status, void *(*done)(void *), void *data, void **ticket);
 void rb_builtin_scheduler_leave_lookup(void **ticket);

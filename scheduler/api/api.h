@@ -21,21 +21,21 @@ struct description {
 /* Where an extra can take part, beside core's moments. Each may be NULL. */
 struct api_points {
     /* An error that has ended a task goes through these, in this order. */
-    bool (*expected_p)(const struct task *, VALUE error); /* so it is no failure */
+    bool (*expected_p)(const struct task *, VALUE error); /* if true, it is no failure */
     bool (*claim)(struct task *);                         /* true if nothing more is to be done */
     enum handler_result (*handle)(struct scheduler *, VALUE error, VALUE fiber); /* in place of printing it */
     const rb_thread_t *(*thread_of)(const struct task *); /* whose report_on_exception and the like apply, or NULL */
 
-    /* So does closing. */
+    /* Closing the scheduler goes through these, in this order. */
     void (*closing)(struct scheduler *);
     void (*draining)(struct scheduler *);    /* before each wait for the tasks to end */
     VALUE (*shutting_down)(VALUE scheduler); /* before the rest are killed; called again if it raises */
-    bool (*ending_p)(const struct task *);   /* so it needs no kill */
+    bool (*ending_p)(const struct task *);   /* if true, closing does not kill it */
 
     /* Gets the arguments of #timeout_after. Runs its block, or returns Qundef. */
     VALUE (*timeout_after)(struct scheduler *, rb_hrtime_t deadline, int argc, const VALUE *argv);
 
-    /* Reports may show a task under another. */
+    /* For #dump and deadlock reports, which may show a task under another; `annotate` is for #waits. */
     bool (*nested_p)(const struct task *);
     void (*describe_nested)(struct description *, struct task *, int depth);
     void (*annotate)(const struct task *, VALUE hash);

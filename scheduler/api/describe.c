@@ -1,6 +1,6 @@
 /* Saying what a task waits for. None of it calls Ruby code. */
 
-/* A deadlock report is for reading. */
+/* A deadlock report lists only this many tasks, to stay readable. */
 #define MOST_DESCRIBED 50
 
 static const char *

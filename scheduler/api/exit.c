@@ -1,4 +1,4 @@
-/* The end of the program, and its going on as a daemon.
+/* The end of the program, and Process.daemon.
  *
  * The scheduler closes before the at_exit handlers, as any does. But whole programs
  * run in those, such as test suites, so it opens again for them.
@@ -38,7 +38,7 @@ rb_builtin_scheduler_exit(void (*finalize)(rb_execution_context_t *), bool befor
 
     if (api->exit_error_ours && scheduler_exiting_well_p(error)) vm_set_errinfo(ec, api->exit_error);
 
-    /* An override of #close has been called, and there is nothing new to tell it. */
+    /* The handlers have scheduled nothing, so do not call an override of #close a second time. */
     if (api->exit_stage == EXIT_IN_HANDLERS && !live_task_count(s) && last_task_serial(s) == api->started_before_exit) {
         scheduler_uninstall(s);
         return;

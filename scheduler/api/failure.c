@@ -29,7 +29,8 @@ failure_record(struct task *task, VALUE error)
     api->uncollected_count++;
 }
 
-/* Remembers it for closing. A later one matters only if the first is collected, so it is not kept alive. */
+/* Remembers the failure, for #close to raise. Only the first is kept alive: a later one
+ * matters only if the first is collected, and a server must not pile them up. */
 static void
 failure_keep(struct task *task)
 {
@@ -115,7 +116,7 @@ failure_print(const struct task *task, VALUE fiber, VALUE error)
     if (wanted) failure_write(rb_sprintf("%"PRIsVALUE" terminated with exception (report_on_exception is true):\n", fiber), error);
 }
 
-/* Ends the thread or program, not just the task. A Fixnum is Thread#kill. Signals
+/* Whether it ends the thread or program, not just the task. A Fixnum is Thread#kill. Signals
  * are handled in the main task, so in any other a SignalException is a plain error. */
 static bool
 failure_concerns_main_p(VALUE error)
@@ -159,7 +160,7 @@ failure_of_block(struct task *task, VALUE error)
     }
 }
 
-/* Nobody is left to tell, but an exit must not get lost. */
+/* An error in a task's clean-up has no caller to go to, and is dropped. But an exit must not get lost. */
 static void
 failure_of_clean_up(struct task *task, VALUE error)
 {

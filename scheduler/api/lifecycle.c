@@ -146,8 +146,8 @@ scheduler_exiting_well_p(VALUE error)
     return RB_TYPE_P(error, T_OBJECT) && RTEST(rb_obj_is_kind_of(error, rb_eSystemExit)) && rb_attr_get(error, rb_intern("status")) == INT2FIX(EXIT_SUCCESS);
 }
 
-/* Ruby kills the other threads only after the handlers, and an ensure block may
- * be waiting for just that. So with threads about, it gets only this long at first. */
+/* Ruby kills the other threads only after the at_exit handlers, and an ensure block may be
+ * waiting for one to end. So if there are threads, the handlers wait only this long for it. */
 #define ENSURE_GRACE RB_HRTIME_PER_SEC
 
 /* The tasks have been killed. Returns false if the handlers are to go ahead without them. */
@@ -162,7 +162,7 @@ exit_await_ensure(struct scheduler *s)
     api->ensure_overdue = true;
     if (api->exit_stage == EXIT_BEFORE_HANDLERS) return false;
 
-    /* Ruby would not notice a deadlock that begins when the last of them ends. */
+    /* Poll while those threads end, since Ruby does not look for a deadlock when the last one does. */
     rb_thread_task_kill_others(scheduler_thread(s));
     while (!rb_thread_alone() && !scheduler_drain_until(s, deadline_after(PROBE_INTERVAL))) continue;
     return true;
@@ -205,7 +205,7 @@ scheduler_run(VALUE self)
     return Qnil;
 }
 
-/* Returns false if it has stopped waiting for them. */
+/* Kills the tasks and waits for them. Returns false if it has stopped waiting. */
 static VALUE
 scheduler_cancel_all(VALUE argument)
 {
@@ -288,14 +288,14 @@ rb_builtin_scheduler_set(VALUE front)
         phase_install(installable_scheduler(front), front);
     }
     else {
-        /* A delegator tells what it stands for. Any other proxy shows that at its first hook. */
+        /* A delegator passes this call on. Any other proxy is noticed at its first hook: phase_notice_proxy. */
         struct scheduler *s = rb_respond_to(front, rb_intern("builtin_scheduler")) ? scheduler_of(rb_funcall(front, rb_intern("builtin_scheduler"), 0)) : NULL;
 
         if (s && phase_unused_p(s)) phase_install(s, front);
     }
 }
 
-/* For the caller's block. It must be launched before anything else runs. */
+/* Makes a task for the block of the running method. It must be launched before anything else runs. */
 static struct task *
 scheduler_new_task(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
 {

@@ -1,4 +1,4 @@
-/* From a Ruby object to its scheduler, and the phases of that one's life. */
+/* The phases of a scheduler's life, and the checks that its methods make on `self`. */
 
 static void
 phase_installed(struct scheduler *s, struct task *unused)
@@ -18,7 +18,7 @@ phase_install(struct scheduler *s, VALUE front)
     unsigned int proxy_hooks = front == scheduler_object(s) ? 0 : override_survey(front);
 
     rb_fiber_current(); /* gives the root fiber its object */
-    if (scheduler_thread(s) || current_scheduler()) return; /* the proxy's code has got there first */
+    if (scheduler_thread(s) || current_scheduler()) return; /* the proxy's own code has installed one meanwhile */
 
     override_reset(s, proxy_hooks);
     if (!scheduler_install(s, GET_THREAD(), front)) rb_sys_fail(ruby_backend_name);
@@ -30,7 +30,7 @@ phase_unused_p(const struct scheduler *s)
     return api_of(s)->phase == PHASE_INITIALIZED;
 }
 
-/* A proxy makes itself known by passing on a call that the VM has made of it. */
+/* If we are called while the VM calls the thread's front, that is a proxy for us. So install behind it. */
 static void
 phase_notice_proxy(struct scheduler *s)
 {
@@ -39,7 +39,7 @@ phase_notice_proxy(struct scheduler *s)
     if (phase_unused_p(s) && !NIL_P(vm_front(th)) && !vm_scheduler(th) && vm_calling_front_p(th)) phase_install(s, vm_front(th));
 }
 
-/* The current thread's, if it has ours or a proxy for ours; else NULL. */
+/* The current thread's built-in scheduler, or NULL. Calls #closed? on another front, in case that is a proxy. */
 static inline struct scheduler *
 scheduler_behind_front(void)
 {
@@ -144,7 +144,7 @@ own_scheduler(VALUE self)
     return s;
 }
 
-/* Closing waits only for those that it has killed. The live list is in order of starting. */
+/* Whether no task is left to wait for. Closing waits only for those that it has killed, which are the oldest. */
 static inline bool
 scheduler_drained_p(struct scheduler *s)
 {

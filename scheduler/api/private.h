@@ -4,14 +4,14 @@
 
 #include "scheduler/api/api.h"
 
-/* Only phase.c reads it. It moves forwards, except that at_exit handlers and a
- * daemon get a scheduler that is OPEN again. */
+/* Only phase.c reads it. It only moves forwards, except that the scheduler
+ * is OPEN again for at_exit handlers and after Process.daemon. */
 enum phase {
     PHASE_ALLOCATED,
     PHASE_INITIALIZED,
     PHASE_OPEN,
     PHASE_CANCELLING, /* the tasks were killed; their ensure blocks may wait */
-    PHASE_SWEEPING,   /* so were those that the ensure blocks started; no new ones */
+    PHASE_SWEEPING,   /* those that the ensure blocks started were killed too; no new ones may start */
     PHASE_ABORTING,   /* every wait kills its task */
     PHASE_CLOSED,
 };

@@ -19,7 +19,7 @@ struct backend {
     rb_atomic_t taken;
     volatile int queue;
     volatile int waker[2]; /* the ends to watch and to write, which may be the same */
-    uint64_t reports[];    /* the kernel's; on a fiber's stack they would cost it a page */
+    uint64_t reports[];    /* room for the kernel's events, which would cost a page of a fiber's stack */
 };
 
 static struct backend *backends;
@@ -36,7 +36,7 @@ close_descriptor(int fd)
     errno = error;
 }
 
-/* Keeps a new descriptor (or -1) clear of a closed stdin, stdout or stderr. */
+/* Moves a new descriptor above 2, so that it cannot pass for a closed stdin, stdout or stderr. Accepts -1. */
 static int
 adopt_descriptor(int fd)
 {

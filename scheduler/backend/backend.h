@@ -39,8 +39,8 @@ struct backend *rb_backend_open(void);
 /* With `forked`, this is a child, and the parent's queue must stay as it is. */
 void rb_backend_close(struct backend *backend, bool forked);
 
-/* Starts again with a queue that watches nothing. With `lost`, somebody has closed
- * its descriptors, and their numbers may be in use for something else. */
+/* Starts again with a queue that watches nothing. `lost` means that somebody else has closed
+ * its descriptors. They are not closed again, since their numbers may have been reused. */
 int rb_backend_renew(struct backend *backend, bool lost);
 
 /* Whether `fd` belongs to any backend. Async-signal-safe. */
@@ -52,7 +52,7 @@ bool rb_backend_owns_p(int fd);
  * cannot be watched. May be called while another thread is in rb_backend_wait. */
 int rb_backend_watch(struct backend *backend, int fd, uint32_t tag, int previous, int events);
 
-/* Whether a read of `fd` may meet its end although neither this nor select(2) says it is ready. */
+/* Whether `fd` can reach end of file without the backend or select(2) reporting it ready. */
 bool rb_backend_hides_end_p(int fd);
 
 /* Waits up to `timeout` (NULL: for ever), and returns how many of `events` it has

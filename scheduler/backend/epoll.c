@@ -29,7 +29,7 @@ waker_open(int ends[2])
 static int
 queue_open(int waker)
 {
-    /* Edge-triggered, each write is reported without our reading the counter (epoll(7)). */
+    /* The waker is edge-triggered, so each write is reported although we never read it (epoll(7)). */
     struct epoll_event event = epoll_event_for(-1, 0, EPOLLIN | EPOLLET);
     int queue = adopt_descriptor(epoll_create1(EPOLL_CLOEXEC));
 

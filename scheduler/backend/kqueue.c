@@ -87,7 +87,7 @@ queue_close(int queue, bool forked)
     if (!forked) close_descriptor(queue);
 }
 
-/* macOS has no event for the end of a named FIFO, which is one that has a path (libuv,
+/* macOS has no event for the end of a named FIFO, which only its path tells from a pipe (libuv,
  * src/unix/kqueue.c). Its select(2) sees the end only until a read has met it (xnu,
  * bsd/miscfs/fifofs/fifo_vnops.c, fifo_read). */
 bool
@@ -160,7 +160,7 @@ kqueue_event(const struct kevent *event)
     /* The filter of a revoked terminal fires once and is gone (xnu, bsd/kern/tty_ptmx.c). */
     if (event->flags & EV_ONESHOT) result.events |= POLLHUP | POLLNVAL;
 
-#ifndef __APPLE__ /* where each filter has its own EOF, and poll(2) confuses them */
+#ifndef __APPLE__ /* on macOS each filter has its own EOF, and poll(2) would mix them up */
     /* EV_EOF may mean a half-close, a hang-up or an error, and may concern the
      * other direction too. EVFILT_EXCEPT may also fire for it. */
     if (event->flags & EV_EOF) {

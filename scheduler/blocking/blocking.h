@@ -17,18 +17,18 @@ struct nogvl_call {
     int flags;
 
     bool made;
-    bool unchecked;            /* for interrupts since it was made */
+    bool unchecked;            /* the caller still has to check for interrupts */
     void *(*callback)(void *); /* the last that it made into Ruby, if any */
     struct rb_fiber_scheduler_blocking_operation_state outcome;
 };
 
 /* Where an extra can take part. Each may be NULL. */
 struct nogvl_points {
-    /* May make a call that is not marked as safe for a worker. */
+    /* Gets each call without RB_NOGVL_OFFLOAD_SAFE, and may make it. */
     void (*unmarked)(struct scheduler *, struct nogvl_call *);
 
-    /* What a worker needs of the caller's native thread: NULL, or memory for free(3).
-     * `exchange` gets that on the worker, before the call and again after it. */
+    /* `lend` copies what a worker needs of the caller's native thread, and returns NULL or memory
+     * for free(3). `exchange` swaps that with the worker's own, before the call and after it. */
     void *(*lend)(void);
     void (*exchange)(void *lent);
 };

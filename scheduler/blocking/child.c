@@ -95,8 +95,8 @@ child_await(VALUE argument)
             continue;
         }
 
-        /* Somebody else was quicker, or it is macOS, whose waitid also returns for
-         * a stopped child (golang/go#19314). Without a worker, this still gets the status. */
+        /* The last try found no status: somebody else reaped first, there was no worker, or macOS's
+         * waitid returned for a stopped child (golang/go#19314). Pause, so as not to spin. */
         if (in_vain) wait_back_off(s, "child", target, &delay);
         in_vain = true;
         if (offload_submit(&offload, (void *(*)(void *))child_block, line) == 0) offload_result(&offload, offload_finish(&offload));

@@ -15,7 +15,7 @@ rb_builtin_scheduler_io_lock(struct rb_io *io, rb_blocking_function_t *function,
     return (int)result;
 }
 
-/* fsync and fdatasync. Closing must not wait for the disk, and does such a call no harm. */
+/* fsync and fdatasync. IO#close does not wait for this job, since closing does it no harm. */
 VALUE
 rb_builtin_scheduler_io_sync(struct rb_io *io, rb_blocking_function_t *function, void *argument)
 {
@@ -54,7 +54,7 @@ file_open_unless_fifo(void *argument)
     return file->type == S_IFIFO ? (VALUE)-1 : file_open_blocking(file);
 }
 
-/* `io`, if any, is about to get the descriptor. What the stat has shown need not be asked again. */
+/* `io`, if any, is about to get the descriptor. It is told if that is a regular file, which saves an fstat. */
 int
 rb_builtin_scheduler_open(VALUE path, int flags, mode_t mode, struct rb_io *io)
 {
@@ -98,8 +98,8 @@ linger_wait(VALUE fd)
     return (VALUE)offload_call(&offload, linger_close_once, (void *)fd, true);
 }
 
-/* Closes `fd` and returns true if SO_LINGER would make that wait. What was opened
- * by a path is no socket. It is closed even if the job is cancelled before it starts. */
+/* If SO_LINGER would make closing `fd` wait, closes it in a worker and returns true. It is
+ * closed even if the job is cancelled. What was opened by a path is no socket, and is not asked. */
 bool
 rb_builtin_scheduler_linger(struct rb_io *io, int fd, int *result)
 {

@@ -54,7 +54,7 @@ alarm_initialize(struct alarm *alarm)
     rb_native_cond_initialize(&alarm->changed);
 }
 
-/* While it is listed here, the call's thread is in its blocking region. */
+/* On the worker. While `alarm->call` is set, its thread is without the GVL, so it is safe to interrupt. */
 static void *
 alarm_work(void *argument)
 {
@@ -141,7 +141,7 @@ in_place_leave(struct rb_builtin_call *call)
     pthread_mutex_unlock(&alarm->lock);
 }
 
-/* Other tasks may run in a callback, and it may never return. */
+/* Stops watching the call during a callback into Ruby, where other tasks may run, and which may never return. */
 struct rb_builtin_call *
 rb_builtin_scheduler_call_pause(rb_thread_t *th, void *(*callback)(void *))
 {

@@ -18,7 +18,7 @@
 /* This many of its askers get a lookup of their own. */
 #define INQUIRY_LOOKUPS 2
 
-/* So does one who comes when all have given up, until it has made this many. */
+/* An asker who comes when all others have given up gets one too, up to this many in all. */
 #define INQUIRY_LOOKUP_LIMIT 8
 
 struct lookup;
@@ -60,7 +60,7 @@ struct lookup {
     uint64_t text[];
 };
 
-/* A task waits for `job`. Anybody else has `answered` called on the worker. */
+/* An asker is a task, which waits for `job`; or Happy Eyeballs, whose `answered` is called on the worker. */
 struct asker {
     struct ccan_list_node node;
     struct inquiry *inquiry; /* while it is in that list */
@@ -236,7 +236,7 @@ lookup_ask(struct asker *asker, const struct question *question, const void *key
     return error;
 }
 
-/* A task gives up. */
+/* A task gives up waiting. */
 static void
 lookup_withdraw(void *argument)
 {
@@ -252,7 +252,7 @@ lookup_withdraw(void *argument)
     pthread_mutex_unlock(&lookups.lock);
 }
 
-/* Anybody else does. It still gets the answer, and frees its memory then. */
+/* Happy Eyeballs gives up waiting. Its `answered` is still called, since that frees its memory. */
 void
 rb_builtin_scheduler_leave_lookup(void **ticket)
 {

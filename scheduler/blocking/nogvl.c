@@ -76,7 +76,7 @@ nogvl_offload(struct scheduler *s, struct nogvl_call *call)
     if (!call->made) return;
     if (state && (offload->abandoned || !(call->flags & RB_NOGVL_INTR_FAIL))) rb_jump_tag(state);
 
-    /* Such a caller checks for interrupts itself, and takes NULL for "not called". */
+    /* With RB_NOGVL_INTR_FAIL the caller checks for interrupts itself, and takes NULL for "not called". */
     if (state) offload_postpone(offload, state, false);
     call->callback = offload->callback;
     call->outcome.result = offload->job.started ? offload->job.result : NULL;
@@ -106,7 +106,7 @@ nogvl_offer(VALUE argument)
     const struct nogvl_offer *offer = (struct nogvl_offer *)argument;
     struct nogvl_call *call = offer->call;
 
-    /* As a brief one, so that an override can also simply call the work. */
+    /* RB_NOGVL_BRIEF makes the work run in place if the override calls it, rather than come back here. */
     return rb_fiber_scheduler_blocking_operation_wait(scheduler_front(task_scheduler(offer->task)), call->function, call->data, call->unblock, call->unblock_data,
                                                       call->flags | RB_NOGVL_BRIEF, &call->outcome);
 }
@@ -160,7 +160,7 @@ nogvl_dispatch(VALUE front, void *(*function)(void *), void *data, rb_unblock_fu
     return Qnil;
 }
 
-/* Ruby code needs a Ruby thread. */
+/* Work that is written in Ruby runs on a Ruby thread, since a worker cannot run Ruby code. */
 static VALUE
 ruby_work_run(void *work)
 {

@@ -57,7 +57,7 @@ addresses_copy(const struct addrinfo *list, struct addrinfo **result)
     return 0;
 }
 
-/* Returns false if it takes a lookup. */
+/* Answers at once for a numeric address. Returns false if the name needs a lookup. */
 static bool
 resolver_parse(const char *node, const char *service, const struct addrinfo *hints, struct addrinfo **result, int *status)
 {
@@ -205,7 +205,7 @@ async_asker_answered(struct asker *asker)
 
     *request->status = lookup->status ? lookup->status : addresses_copy(lookup->addresses, request->result);
 
-    /* `done` takes the thread for its own. */
+    /* `done` expects a thread of its own, and changes its signal mask. */
     pthread_sigmask(SIG_BLOCK, NULL, &mask);
     request->done(request->data);
     pthread_sigmask(SIG_SETMASK, &mask, NULL);

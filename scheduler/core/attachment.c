@@ -6,7 +6,7 @@
 static const struct module *modules[MOST_MODULES];
 static int module_count;
 
-/* With the states of the modules so far. */
+/* These grow by the state of each module that attaches. */
 static size_t scheduler_size = sizeof(struct scheduler), task_size = sizeof(struct task);
 
 static size_t
@@ -18,7 +18,7 @@ module_reserve(size_t *total, size_t size)
     return offset;
 }
 
-/* Only while Ruby starts. `module` must last. */
+/* Call it only while Ruby starts, since it changes the size of tasks. `module` must stay valid. */
 static struct attachment
 module_attach(const struct module *module)
 {
@@ -58,7 +58,7 @@ modules_count(const struct scheduler *s, VALUE stats)
     MODULES_CALL(count, s, stats);
 }
 
-/* The last to start observing is told first. So an extra comes before what it builds on. */
+/* Observers are called newest first, so that an extra is told before what it builds on. */
 static void
 scheduler_observe(struct scheduler *s, enum moment moment, observer_t *observer)
 {
@@ -66,7 +66,7 @@ scheduler_observe(struct scheduler *s, enum moment moment, observer_t *observer)
     s->observers[moment][s->observer_counts[moment]++] = observer;
 }
 
-/* Does nothing unless it is observing. */
+/* Removes `observer`, if it is there. */
 static inline void
 scheduler_ignore(struct scheduler *s, enum moment moment, observer_t *observer)
 {

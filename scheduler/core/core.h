@@ -30,13 +30,13 @@
  *           is still PENDING, and raises. If Thread.handle_interrupt defers the
  *           interrupt, or it was a trap handler, the task parks again.
  *
- * - wait_wake removes the wait's timer and watches and queues the task, so a
- *   wait has one winner. The only other way out of PENDING is that the
- *   scheduler leaves its thread in the middle of the wait.
+ * - wait_wake removes the wait's timer and watches and queues the task, so only
+ *   the first event counts. A wait also stops being PENDING if a trap handler
+ *   closes the scheduler, or forks, in the middle of it.
  * - wait_park returns once the wait is not PENDING and the task's turn in the
  *   ready queue has come. However it ends, nothing stays registered.
- * - Timeout does not end a wait that was won; it strikes at the next one.
- *   Fiber#raise and #kill do, and the caller passes the wake-up on.
+ * - Timeout does not end a wait that is WOKEN already; it strikes at the next one.
+ *   Fiber#raise and #kill do, and the task passes its wake-up to the next waiter.
  * - Waits nest when a trap handler or finalizer waits. Only the innermost
  *   one queues the task.
  * - Only the main task sleeps in the kernel and runs signal handlers. For
@@ -54,7 +54,7 @@
 /* macOS refuses much longer timeouts (Go's runtime/netpoll_kqueue.go). */
 #define LONGEST_SLEEP (1000000 * RB_HRTIME_PER_SEC)
 
-/* The pace of whatever has no event to wait for. */
+/* How often to look at something that has no event to wait for. */
 #define PROBE_INTERVAL (10 * RB_HRTIME_PER_MSEC)
 
 enum wait_state {
@@ -69,7 +69,7 @@ enum wait_kind {
     WAIT_BLOCK,         /* for the VM's Mutex, Queue or Thread#join */
     WAIT_BLOCKING_LOCK, /* a blocking fiber, for a Mutex that another task has */
     WAIT_UNBLOCK,       /* Ruby code has called #block */
-    WAIT_TURN,          /* it was not about to wait, so only immediate interrupts apply */
+    WAIT_TURN,          /* it was not about to wait, so interrupts that are masked :on_blocking stay pending */
     WAIT_YIELD,
     WAIT_EVENT,         /* whatever `activity` says */
 };
@@ -123,7 +123,7 @@ enum task_life {
 
 /* attachment.c: how the layers above, and the extras, keep state and take part. */
 
-/* What an observer can be told of. `task` is the current one unless this says otherwise. */
+/* The points at which observers are called. Their `task` is the current one unless this says otherwise. */
 enum moment {
     MOMENT_INSTALLED,
     MOMENT_REMOVED,
@@ -142,11 +142,11 @@ enum moment {
     MOMENT_PAUSING,   /* it is about to wait, or has ended */
 
     MOMENT_CHECK,         /* the VM is checking for interrupts, as part of any call or jump */
-    MOMENT_INVITED_CHECK, /* so it is, where C code has asked for that */
-    MOMENT_CHECKED,       /* either is over */
+    MOMENT_INVITED_CHECK, /* the same, at a blocking call or where C code has asked for the check */
+    MOMENT_CHECKED,       /* either kind of check is over */
 
     MOMENT_ROUND,
-    MOMENT_IDLE,     /* no task is ready; unless this makes one so, the loop sleeps */
+    MOMENT_IDLE,     /* no task is ready; the loop sleeps unless an observer makes one ready */
     MOMENT_SLEEPING,
     MOMENT_AWAKE,    /* `task` is NULL; from any thread, and perhaps without the GVL */
 
@@ -155,7 +155,7 @@ enum moment {
 
 typedef void observer_t(struct scheduler *s, struct task *task);
 
-/* Any member may be left out. */
+/* A layer or an extra that keeps state with each scheduler or task. Any member may be left out. */
 struct module {
     size_t scheduler_size, task_size;          /* of its state, which starts as zeros */
     void (*initialize)(struct scheduler *);    /* this is where it starts to observe */
@@ -180,7 +180,7 @@ static inline void modules_count(const struct scheduler *s, VALUE stats);
 
 /* scheduler.c */
 
-/* What core leaves to whoever has made the scheduler. Both run on a task that is ENDING. */
+/* What to do with a task's errors, which api/ decides. Both run on a task that is ENDING. */
 struct scheduler_policy {
     void (*task_failed)(struct task *, VALUE error);
     void (*clean_up_failed)(struct task *, VALUE error); /* must not call Ruby code */
@@ -216,7 +216,7 @@ enum occasion {
     FOR_A_WAIT,
     FOR_A_LOCK,    /* that another task of the thread has */
     ON_REQUEST,    /* its code has asked for that, or keeps starting or joining tasks */
-    AFTER_A_TURN,  /* of calls that could have waited */
+    AFTER_A_TURN,  /* its calls could have waited, but for a whole turn none had to */
     JUST_ANYWHERE, /* where the VM checks for interrupts */
 };
 
@@ -310,7 +310,8 @@ static inline void timeouts_stop_sparing(struct task *task, rb_hrtime_t before);
 
 /* wait.c */
 
-/* May change the current task's interrupts before they are checked. Returns when to ask again. */
+/* Called at each check for interrupts, and may add to or take from the current task's.
+ * Returns when to call it again if the task is still waiting, or NO_DEADLINE. */
 typedef rb_hrtime_t reviewer_t(struct task *);
 
 static inline struct task_wait wait_new(struct scheduler *s, enum wait_kind kind, VALUE target, rb_hrtime_t deadline);
@@ -381,7 +382,7 @@ struct offload {
     struct task_wait *wait;
     bool cancelling, done;
     bool error_pending; /* the next callback is to find `error` among its interrupts */
-    bool error_taken;   /* a callback has caught it, so the C function will raise it by itself */
+    bool error_taken;   /* a callback has caught `error`, so the C function will raise it by itself */
     VALUE error;        /* what interrupted the wait */
     VALUE errinfo;      /* the fiber's, as the callbacks have left it for rb_jump_tag */
 };

@@ -1,7 +1,7 @@
 /* A forked child has no scheduler. The task that forked goes on as its main
  * program; the others are dead there, as the other threads are. */
 
-/* A task that goes on has waits only if it has forked from a trap handler or the like. */
+/* The task that `survives` has waits only if it forked in the middle of one, as a trap handler can. */
 static void
 fork_drop_waits(struct scheduler *s, struct task *task, bool survives)
 {
@@ -33,7 +33,7 @@ fork_drop_task(struct scheduler *s, struct task *task, bool survives)
     else rb_fiber_task_abandon(task->base);
 }
 
-/* The main task of the child is what `survivor` was. */
+/* `survivor` goes on as the child's main task, so that takes over its waits. */
 static void
 fork_replace_main(struct scheduler *s, struct task *survivor)
 {

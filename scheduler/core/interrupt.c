@@ -2,8 +2,9 @@
 
 static VALUE mask_everything;
 
-/* Fiber#raise, and Fiber#kill, which passes RUBY_FATAL_TASK_KILLED first and then,
- * for a fiber that a task has resumed, nil. False leaves the matter to cont.c. */
+/* Fiber#raise and #kill. The latter passes RUBY_FATAL_TASK_KILLED. If that returns false,
+ * as for a fiber that a task has resumed, it passes nil to end that fiber alone.
+ * Returns false if cont.c is to deal with it in its usual way. */
 bool
 rb_builtin_scheduler_task_interrupt(rb_execution_context_t *ec, VALUE exception)
 {
@@ -23,7 +24,7 @@ rb_builtin_scheduler_task_interrupt(rb_execution_context_t *ec, VALUE exception)
     return true;
 }
 
-/* The current task, unless that has preempted one in a blocking fiber. */
+/* The current task; but a preempted task that was in a blocking fiber still counts as holding the thread. */
 static inline struct task *
 task_holding_thread(const struct scheduler *s)
 {
@@ -77,7 +78,7 @@ interrupt_preempt(struct scheduler *s)
     if (!s->preempted.woken) vm_set_status(th, status);
 }
 
-/* Called at each interrupt check. Returns whether signals are another task's business. */
+/* Called at each check for interrupts. Returns true if the VM must leave signals to the main task. */
 bool
 rb_builtin_scheduler_check_interrupts(rb_thread_t *th, bool signals, bool invited)
 {
@@ -114,7 +115,7 @@ shield_run(VALUE argument)
     const struct shield *shield = (struct shield *)argument;
     struct scheduler *s = shield->task->scheduler;
 
-    /* A closer waits for each call on the descriptor, and this task may have been taken out of one. */
+    /* IO#close waits for each call on the descriptor. The preempted task may be in one, so it runs first. */
     if (task_holding_thread(s) != s->current) wait_hand_off(s, s->preempted.task);
     return shield->function(shield->argument);
 }
@@ -133,9 +134,9 @@ shield_lower(VALUE argument)
     return Qnil;
 }
 
-/* Calls `function`, whose waits nothing may cut short. Unlike rb_uninterruptible,
- * it leaves what it deferred to the caller's next check. If `abortable`, the second
- * Ctrl-C does end it, since it waits for something that may never come. */
+/* Calls `function` so that no interrupt or Timeout ends its waits. Unlike rb_uninterruptible,
+ * it leaves what it deferred to the caller's next check. With `abortable`, a second Ctrl-C
+ * still ends them: that is for waits for something that may never come. */
 VALUE
 rb_builtin_scheduler_shield(VALUE (*function)(VALUE), VALUE argument, bool abortable)
 {

@@ -19,8 +19,8 @@ task_initialize(struct task *task, struct scheduler *s, rb_execution_context_t *
     MODULES_CALL(initialize_task, task);
 }
 
-/* Comes before task_new. Each new task has a turn of its own, so a stream of them
- * must pause too. The main program may first set up all its tasks in peace. */
+/* Call it before task_new. Each new task runs at once, so a loop that starts tasks would starve
+ * the older ones. The main program is exempt until its first wait, so that it can set all up. */
 static inline void
 task_pace(struct scheduler *s)
 {
@@ -67,7 +67,7 @@ rb_builtin_scheduler_task_begin(rb_execution_context_t *ec)
     observers_tell(s, MOMENT_RUNNING, s->current);
 }
 
-/* Returns false if it is ending already. The caller's own task unwinds at once. */
+/* Returns false if it is killed or ending already. The caller's own task unwinds at once. */
 static bool
 task_kill(struct task *task)
 {

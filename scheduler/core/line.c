@@ -93,7 +93,7 @@ line_wake_all(const struct ccan_list_head *line)
     ccan_list_for_each(line, waiter, node) waiter_wake(waiter);
 }
 
-/* Empties it. Its waiters may still leave it, to no effect. */
+/* Empties the line. It stays safe to call line_leave for its former waiters. */
 static inline void
 line_disband(struct ccan_list_head *line, bool wake)
 {

@@ -1,10 +1,10 @@
 /* Choosing the next task: polling, firing timers and going to sleep.
  *
- * Tasks run in rounds, each of those that were ready when it began. Timers and
+ * Tasks run in rounds. A round runs each task that was ready when it began. Timers and
  * descriptors are looked at between rounds, so busy fibers cannot starve them.
  */
 
-/* Between rounds that are shorter than this, a poll would be most of the work. */
+/* Busy rounds poll at most this often, or polling would be most of their work. */
 #define POLL_INTERVAL (20 * RB_HRTIME_PER_USEC)
 
 /* Stacks that nobody has needed for this long are given back, a batch at a time
@@ -85,7 +85,7 @@ loop_watch(struct scheduler *s, int fd, uint32_t tag, int previous, int events)
     return s->installed ? rb_backend_watch(s->backend, fd, tag, previous, events) : -1;
 }
 
-/* Numbers the batches of events. */
+/* Goes up by one with each batch of events from the backend. */
 static inline size_t
 loop_poll_serial(const struct scheduler *s)
 {
@@ -110,7 +110,7 @@ loop_renew_backend(struct scheduler *s, bool lost)
     return true;
 }
 
-/* Takes the result of any rb_backend_wait, since each may use up a worker's wake-up. */
+/* Must follow every rb_backend_wait: even one with no events may have used up a worker's wake-up. */
 static void
 loop_receive(struct scheduler *s, int count)
 {
@@ -124,7 +124,7 @@ loop_receive(struct scheduler *s, int count)
 
         rb_thread_task_sleep(s->thread, &pause, false);
 
-        /* Jobs and timers need no queue, and tasks that the first error has cancelled must get to end. */
+        /* Only watches need the queue. Do not raise again while tasks that the first error cancelled are ending. */
         if (s->watch_count && !(s->loss_reported && s->ready_count)) {
             s->loss_reported = true;
             task_interrupt(s->main, error);
@@ -172,7 +172,7 @@ struct loop_sleep {
     const struct timespec *timeout;
     int count;
 
-    /* Of MOMENT_AWAKE. Another thread may change the scheduler's own list meanwhile. */
+    /* A copy of those of MOMENT_AWAKE, since another thread may change the list while we have no GVL. */
     int observer_count;
     observer_t *observers[MOST_OBSERVERS];
 };
@@ -197,7 +197,7 @@ loop_wake_backend(void *backend)
 static void
 loop_sleep_in_backend(struct scheduler *s, const rb_hrtime_t *duration)
 {
-    /* Getting the GVL back from a busy thread takes its whole time slice. */
+    /* Poll first: once the GVL is released, a busy thread may keep it for a whole time slice. */
     if (s->watch_count && !rb_thread_alone()) loop_poll(s);
     loop_collect_jobs(s);
     if (s->ready_count) return;
@@ -216,7 +216,7 @@ loop_sleep_in_backend(struct scheduler *s, const rb_hrtime_t *duration)
 static void
 loop_sleep_as_thread(struct scheduler *s, const rb_hrtime_t *duration)
 {
-    /* Kernel#sleep waits for a signal, so Ruby takes it for no deadlock. */
+    /* A signal may end Kernel#sleep, so Ruby does not count that as a deadlock. */
     bool deadlockable = !duration && !s->sleeper_count;
 
     /* A blocking fiber that can never get its Mutex is told so, as under any scheduler. */
@@ -249,7 +249,7 @@ loop_sleep(struct scheduler *s)
         if (deadline != NO_DEADLINE) duration = &remaining;
     }
 
-    /* Only there can an observer hear that a timer has ended the sleep, before the GVL is back. */
+    /* Observers of MOMENT_AWAKE must hear of a timer before the GVL is back, which only this sleep allows. */
     if (s->watch_count || s->job_count || (duration && s->observer_counts[MOMENT_AWAKE])) {
         loop_sleep_in_backend(s, duration);
     }

@@ -66,8 +66,8 @@ offload_run_callback(VALUE argument)
     return (VALUE)job->callback(job->callback_value);
 }
 
-/* An unblocking function may only ask the call to check for interrupts, as OpenSSL's
- * does. That check must find the one that we have caught. */
+/* Some unblock functions, such as OpenSSL's, only make the C function call back to check for
+ * interrupts. We have caught the exception already, so put it back for that check to find. */
 static VALUE
 offload_run_interrupted_callback(VALUE argument)
 {
@@ -207,8 +207,8 @@ offload_finish(struct offload *offload)
     return state;
 }
 
-/* Gives up an exception caught by offload_finish, to be raised at the next check;
- * or with `until_wait`, if it is a Timeout's, at the next wait. */
+/* Queues an exception that offload_finish has caught, to be raised at the next check
+ * for interrupts. With `until_wait`, a Timeout's is kept for the next wait instead. */
 static void
 offload_postpone(const struct offload *offload, int state, bool until_wait)
 {

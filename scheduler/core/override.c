@@ -16,7 +16,7 @@ override_initialize(void)
     for (int hook = 0; hook < HOOK_COUNT; hook++) hook_ids[hook] = rb_intern(names[hook]);
 }
 
-/* This may run the proxy's respond_to_missing?, so it is asked once, beforehand. */
+/* The set of hooks that a proxy has. Asking may run its respond_to_missing?, so that is done once, at installation. */
 static unsigned int
 override_survey(VALUE proxy)
 {
@@ -46,7 +46,7 @@ override_look_up(struct scheduler *s, enum hook hook)
         s->hooks.known = s->hooks.overridden = 0;
     }
 
-    /* An undefined hook is left to us, as an optional one is left to core. */
+    /* An undefined hook is no override. Ruby, too, does the work itself if a scheduler lacks an optional hook. */
     bool overridden = vm_method_replaced_p(klass, hook_ids[hook]);
 
     s->hooks.known |= 1U << hook;

@@ -23,7 +23,7 @@ struct task {
     struct vm_locals locals;
 
     struct ccan_list_head timeouts;
-    rb_hrtime_t spared_until; /* those that were due by then do not strike */
+    rb_hrtime_t spared_until; /* Timeouts that were due by then do not strike */
 
     /* See sync.c. */
     VALUE announced;    /* what the VM is about to wait for through an override, or Qundef */
@@ -67,9 +67,9 @@ struct scheduler {
     bool serves_main;      /* the main program's own waits let the tasks run */
     bool main_interrupted;
     bool aborting;         /* every wait kills its task */
-    bool loss_reported;    /* the main task has been told that there is no event queue */
+    bool loss_reported;    /* the main task has been told that the event queue is lost */
 
-    /* The task that the main task's interrupts have stopped, wherever it was. */
+    /* The task that was stopped so that the main task could handle its interrupts. */
     struct {
         struct task *task;
         bool blocks_thread; /* it was in a blocking fiber */

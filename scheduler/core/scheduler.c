@@ -117,7 +117,7 @@ scheduler_mark(void *pointer)
     EACH_TASK(s, task) rb_gc_mark_movable(task_fiber(task));
 }
 
-/* A proxy that stands in its place may let go of it. */
+/* The thread marks only its front, and a proxy may drop its reference to the scheduler. */
 void
 rb_builtin_scheduler_mark(const rb_thread_t *th)
 {
@@ -201,7 +201,7 @@ scheduler_of(VALUE object)
     return rb_typeddata_is_instance_of(object, &scheduler_type) ? RTYPEDDATA_DATA(object) : NULL;
 }
 
-/* The VM has taken it for closed, but it is still installed. */
+/* Makes it the thread's Fiber.scheduler again. The VM clears that after #close, even if tasks are left. */
 static void
 scheduler_reinstate(struct scheduler *s)
 {

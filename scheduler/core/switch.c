@@ -14,7 +14,7 @@ scheduler_serve_main(struct scheduler *s)
     s->serves_main = true;
 }
 
-/* A handler or Fiber.blocking also covers the fibers that it resumes. */
+/* Whether the running fiber, or one that has resumed it, is in a handler or in Fiber.blocking. */
 static bool
 task_held_anywhere_p(const struct scheduler *s)
 {
@@ -57,7 +57,7 @@ rb_builtin_scheduler_check_jump(rb_fiber_t *target)
     if (vm_pinned_p(GET_EC())) rb_raise(eFiberError, "can't leave a fiber in the middle of a wait in the scheduler");
     if (!target) return;
 
-    /* Another task is as much out of reach as another thread. */
+    /* As with another thread's fibers, a transfer to another task's is refused. */
     const rb_execution_context_t *ec = rb_fiberptr_get_ec(target);
     const struct scheduler *s = vm_scheduler(vm_thread(ec));
 

@@ -2,13 +2,13 @@
  *
  * An unblock can come before the wait that it is meant for, in three ways:
  *
- * - The VM has joined a wait queue, and Ruby code runs before it parks. The
- *   blocker is kept in `early_wake`.
- * - That Ruby code is an override of the hook, and may wait for other things
- *   first. So the VM's wait is *announced*, and each unblock that finds nobody
- *   waiting for its blocker counts for every open announcement.
- * - Ruby code calls both hooks itself. To it the blocker is only a remark, so
- *   its unblock leaves a `permit` for its next block, whatever that names.
+ * - The VM has put the fiber in a wait queue, and Ruby code runs before it parks.
+ *   The unblock leaves its blocker in `early_wake`, and the wait then returns at once.
+ * - That Ruby code is an override of the hook, which may wait for other things before
+ *   it calls `super`. So the VM's blocker is *announced* first. An unblock that finds no
+ *   wait for its blocker is a *stray*, and ends each announced wait that began before it.
+ * - Ruby code calls #block and #unblock itself, and need not give both the same blocker.
+ *   So its early unblock leaves a `permit`, which ends its next #block.
  */
 
 /* These return false on timeout. */
@@ -23,7 +23,7 @@ sync_wait(struct scheduler *s, enum wait_kind kind, VALUE blocker, rb_hrtime_t d
     return early || wait_for(s, kind, blocker, deadline) == WAIT_WOKEN;
 }
 
-/* For #kernel_sleep and #block when Ruby code calls them, perhaps on behalf of core. */
+/* For #kernel_sleep and #block when Ruby code calls them, such as an override that calls `super`. */
 static bool
 sync_wait_in_hook(struct scheduler *s, enum wait_kind kind, VALUE blocker, rb_hrtime_t deadline)
 {
@@ -128,7 +128,7 @@ sync_unblock(struct scheduler *s, VALUE blocker, const rb_execution_context_t *e
     task->early_wake = blocker;
     if (blocker == task->announced) return false;
 
-    /* Ruby code means its own #block. If the task is not in one, keep the wake-up for the next. */
+    /* Ruby code's unblock is meant for its own #block. If the task is not in one, keep it for the next. */
     if (from_ruby && (!innermost || innermost->kind == WAIT_BLOCK)) task->permit = true;
     if (!innermost) return false;
 
@@ -172,8 +172,8 @@ sync_mutex_sleep(VALUE front, VALUE mutex, VALUE timeout)
 
     if (NIL_P(mutex) && !s->live_count && rb_thread_alone()) rb_raise(rb_eThreadError, "stopping only thread\n\tnote: use sleep to stop forever");
 
-    /* Unlocking may run any scheduler's unblock hook, and the signal may have come
-     * during that. What an override of ours returns has no meaning. */
+    /* Unlocking the mutex may have run Ruby code, so the wake-up may be here already.
+     * An override's result is ignored: the wait that it passed on tells whether it timed out. */
     if (task->early_wake != mutex && sync_announce(s, mutex, HOOK_KERNEL_SLEEP, 1, &timeout)) return !task->timed_out;
     return sync_wait(s, WAIT_CONDITION, mutex, deadline_from_interval(timeout));
 }
@@ -192,9 +192,8 @@ sync_block(VALUE front, VALUE blocker, VALUE timeout)
     return Qtrue;
 }
 
-/* Even a fiber that holds the thread must let other tasks run if they are ahead of it
- * for a Mutex, as when it prints while one's output is stuck. If its own task has
- * the lock, the VM raises. */
+/* Even a blocking fiber must let other tasks run if one holds the Mutex or is in line for
+ * it, or it would never get it. If its own task has the lock, the VM raises instead. */
 static bool
 sync_takes_wait(VALUE front, VALUE mutex)
 {
@@ -226,8 +225,8 @@ sync_wake_in_extension(struct task *task)
     return asleep;
 }
 
-/* An extension has only the real thread's name for a task that it has put to sleep.
- * So its wake-up is for all such tasks. Returns whether there was one. */
+/* An extension wakes a task by the real thread, which is all that rb_thread_current gave it.
+ * So wake every task that sleeps inside an extension. Returns whether there was one. */
 static bool
 sync_wake_extensions(struct scheduler *s)
 {
@@ -238,9 +237,10 @@ sync_wake_extensions(struct scheduler *s)
     return found;
 }
 
-/* The VM wakes a thread by setting its status, which is not the preempted task's now.
- * `by_name` is Thread#wakeup, which means the main program; but it is also how a
- * shielded IO#close is woken. Returns whether the VM has nothing more to do. */
+/* The VM is about to wake `th` by setting its status. If a task has been preempted, that status
+ * is not its own, so note the wake-up for it. `by_name` is Thread#wakeup or rb_thread_wakeup.
+ * Those mean the main program, unless a blocking fiber is in IO#close, which is woken that way.
+ * Returns whether the VM has nothing more to do. */
 bool
 rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)
 {
@@ -263,8 +263,8 @@ sync_checkpoint(VALUE front)
     if (wait_checkpoint(current_scheduler(), AFTER_A_TURN)) errno = error;
 }
 
-/* Lets other tasks run, in a call that does not wait. One that only `polls` for
- * another task stays away for a while. */
+/* Lets other tasks run, as in Thread.pass. A caller that `polls` for what another
+ * task holds sleeps for a moment, so that its loop does not spin. */
 void
 rb_builtin_scheduler_pass(bool polls)
 {

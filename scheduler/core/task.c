@@ -12,7 +12,7 @@ main_task(const struct scheduler *s)
     return s->main;
 }
 
-/* Walks all that are not DONE but the main one, oldest first. Start with NULL. */
+/* Walks the live list, oldest first: all tasks that are not DONE, without the main one. Start with NULL. */
 static inline struct task *
 next_task(const struct scheduler *s, const struct task *task)
 {

@@ -75,7 +75,7 @@ timeouts_first(const struct task *task)
     return first;
 }
 
-/* When its first block expires. */
+/* When the task's earliest Timeout is due, or NO_DEADLINE. */
 static inline rb_hrtime_t
 timeouts_deadline(const struct task *task)
 {
@@ -100,8 +100,8 @@ timeouts_stop_sparing(struct task *task, rb_hrtime_t before)
     task->spared_until = before;
 }
 
-/* Interrupts the current task for its first block to expire, if that has. Returns
- * 0 if it did, and else when to ask again. */
+/* If the current task's earliest Timeout is due, queues its exception and returns 0.
+ * Otherwise returns when to ask again. */
 static rb_hrtime_t
 timeouts_expire(struct task *task)
 {

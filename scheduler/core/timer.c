@@ -67,7 +67,7 @@ timer_lesser(const struct timer *heap, size_t a, size_t b)
     return a + (b - a) * timer_before_p(&heap[b], &heap[a]);
 }
 
-/* The two pairs are compared side by side. */
+/* Four children are compared in two pairs, which the CPU can do at once. */
 static inline size_t
 timer_least_child(const struct timer *heap, size_t first, size_t size)
 {

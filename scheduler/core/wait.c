@@ -5,8 +5,7 @@
 #define TURN (2 * RB_HRTIME_PER_MSEC)
 #define FIRST_TURN (20 * RB_HRTIME_PER_MSEC)
 
-/* Most tasks wait again within this many calls, and never pay for the clock. Those
- * that do not, look at it only at each such number of calls. */
+/* The clock is read once in this many calls. Most tasks wait sooner, and never read it. */
 #define CALLS_PER_LOOK 4
 
 /* Between tries of something that has no event. */
@@ -59,14 +58,14 @@ wait_raise_interrupts(const struct task_wait *wait)
     }
 }
 
-/* There is one at most. NULL removes it. */
+/* A scheduler has at most one reviewer. NULL removes it. */
 static inline void
 wait_set_reviewer(struct scheduler *s, reviewer_t *reviewer)
 {
     s->reviewer = reviewer;
 }
 
-/* It has the last word, since a trap handler may have changed what is due. */
+/* Asks the reviewer again after each round of interrupts, since a trap handler may have changed what is due. */
 static void
 wait_review(struct scheduler *s, struct task_wait *wait)
 {
@@ -242,7 +241,7 @@ wait_back_off(struct scheduler *s, const char *activity, VALUE target, rb_hrtime
     wait_park(s, &wait);
 }
 
-/* Runs `next` until it waits, and then goes on before any other task. */
+/* Runs `next` until it waits, and then goes on before any other task. NULL runs only an interrupted main task. */
 static void
 wait_hand_off(struct scheduler *s, struct task *next)
 {
@@ -281,8 +280,8 @@ wait_turn_over_p(struct scheduler *s, enum occasion occasion)
     return over;
 }
 
-/* Counts a call too. A shortcut that never waits must then leave it to the usual
- * way, which raises what is pending and lets others run. */
+/* For a shortcut that never waits. Counts the call, and returns true if it must take the
+ * usual way instead, because an interrupt is pending or the task has had its turn. */
 static inline bool
 wait_due_p(struct scheduler *s)
 {
@@ -294,8 +293,8 @@ wait_end_turn(struct scheduler *s)
 {
     struct task_wait wait = wait_new(s, WAIT_YIELD, Qnil, 0);
 
-    /* One that expired during computation gets a whole turn more, since what
-     * follows may be the clean-up that a thread would have done unhindered. */
+    /* A Timeout that came due during this turn is spared for one more. In a thread it would have
+     * struck already, so it must not now cut short the clean-up that follows the computation. */
     const struct timeout *timeout = timeouts_first(wait.task);
     wait.spares_timeouts = timeout && timeout->deadline > wait.task->turn_end - (wait.task->has_waited ? TURN : FIRST_TURN);
 

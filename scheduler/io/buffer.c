@@ -34,7 +34,7 @@ buffer_bytes(VALUE buffer, int direction, size_t length, size_t offset, size_t *
     return (char *)base + offset;
 }
 
-/* At once, since the next wait may raise. */
+/* Done after each read, since the next wait may raise. */
 static void
 buffer_copy_back(const struct buffer_transfer *transfer, size_t count)
 {

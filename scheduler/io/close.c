@@ -4,7 +4,7 @@ struct closing {
     struct task *task;
     VALUE io;
     VALUE (*close)(VALUE);
-    VALUE outer; /* the IO that an override is being shown, if it makes this call */
+    VALUE outer; /* `closing_io` before this call; it is `io` if an override makes the call */
     rb_hrtime_t spared_until;
 };
 
@@ -13,7 +13,7 @@ closing_run(VALUE argument)
 {
     const struct closing *closing = (struct closing *)argument;
 
-    /* An override of the hook is shown the IO first, and may come back to close it. */
+    /* An override of the hook is called first. If it closes the IO itself, it must not be called again. */
     if (closing->outer != closing->io) {
         io_of_task(closing->task)->closing_io = closing->io;
         override_call(task_scheduler(closing->task), HOOK_IO_CLOSE, 1, &closing->io);
@@ -38,7 +38,7 @@ rb_builtin_scheduler_io_close(VALUE io, VALUE (*close)(VALUE))
     struct task *task = current_task(s);
     VALUE scheduler = scheduler_object(s);
 
-    /* In a thread, a Timeout that is overdue would have struck before this call. */
+    /* An overdue Timeout must not cut the flush short: in a thread, it would have struck before this call. */
     struct closing closing = {task, io, close, io_of_task(task)->closing_io, timeouts_spare(task)};
     VALUE result = rb_ensure(closing_run, (VALUE)&closing, closing_end, (VALUE)&closing);
     RB_GC_GUARD(scheduler);

@@ -22,8 +22,8 @@ copy_position(const struct copy *copy)
     return copy->from < 0 ? lseek(copy->source->fd, 0, SEEK_CUR) : copy->from;
 }
 
-/* A file is copied up to where it ends now, although it may grow; even by this
- * very copy. One that claims to be empty, as those in /proc do, is read to its end. */
+/* A file is copied only up to its present end, since this very copy may make it grow.
+ * One that claims to be empty, as those in /proc do, is read until end of file. */
 static void
 copy_measure(struct copy *copy)
 {

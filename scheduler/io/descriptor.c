@@ -46,7 +46,7 @@ descriptor_get(struct scheduler *s, int fd)
     return LIKELY(descriptor) ? descriptor : descriptor_create(s, fd);
 }
 
-/* Whether it is known, no task is in line to write, and no error is left to report. */
+/* Whether a write may skip the line: we know `fd`, no task waits to write, and no error is left to report. */
 static inline bool
 descriptor_free_to_write_p(const struct scheduler *s, int fd)
 {
@@ -146,7 +146,7 @@ descriptor_ready(struct scheduler *s, struct descriptor *descriptor, int events)
         wait_wake(s, watch->wait, WAIT_WOKEN);
     }
 
-    /* Level-triggered, it would be reported for ever. */
+    /* Nobody waits for this event. Stop watching for it, or it would be reported for ever. */
     if (!served && descriptor_register(s, descriptor, descriptor_wanted(descriptor)) < 0) {
         descriptor_wake_watches(s, descriptor);
     }
@@ -165,10 +165,10 @@ descriptors_rewatch(struct scheduler *s)
     }
 }
 
-/* Returns whether the queue must be renewed.
- * One event with an old tag is normal, since registrations change while a batch
- * is on its way. If it comes in poll after poll, its file was closed behind our
- * back and is open elsewhere, and can no longer be named to unregister it (epoll(7)). */
+/* Returns whether the queue must be renewed. One event with an old tag is normal, since
+ * registrations change while a batch is on its way. If it comes in poll after poll, the
+ * descriptor was closed without our knowing, and its file is still open elsewhere.
+ * Only a new queue gets rid of such a registration (epoll(7)). */
 static bool
 descriptor_count_stale_event(const struct scheduler *s, struct descriptor *descriptor, uint32_t tag)
 {
@@ -203,8 +203,8 @@ struct descriptor_use {
     unsigned int close_count;
 };
 
-/* The number is about to lose its file. Its waiters try again, on the next one. But
- * if it is `closing`, even those already woken see the new close_count and raise. */
+/* The descriptor is about to be closed or replaced. If it is replaced, its waiters try again on
+ * the new file. If it is `closing`, they raise, even those that have been woken already. */
 static void
 descriptor_forget(struct scheduler *s, struct descriptor *descriptor, bool closing)
 {
@@ -265,12 +265,13 @@ descriptor_stop_jobs(struct descriptor *descriptor, rb_hrtime_t patience)
         if (rb_pool_state(&use->offload->job, patience) != JOB_DONE) continue;
 
         ccan_list_del_init(&use->node);
-        offload_cancel(use->offload); /* its inbox will not say so now */
+        offload_cancel(use->offload); /* wakes its task, since rb_pool_state has taken the job from the inbox */
     }
     return ccan_list_empty(&descriptor->jobs);
 }
 
-/* Other Ractors cannot have this IO. If they wait on the number, it is foreign to them. */
+/* Tells this Ractor's schedulers, and returns whether no job uses `fd` now. Other Ractors
+ * cannot have the IO, so they register the number anew for each wait. */
 static bool
 descriptors_forget(int fd, int flags, rb_hrtime_t patience)
 {
@@ -316,8 +317,8 @@ rb_builtin_scheduler_fd_release(int fd, int flags)
     errno = error;
 }
 
-/* The scheduler is leaving its thread. Only a wait that a trap handler has
- * interrupted can be left, or in a forked child those that will never go on. */
+/* The scheduler is leaving its thread. Lines may still hold a wait that a trap handler
+ * has interrupted, or in a forked child those of the dropped tasks. */
 static void
 descriptors_reset(struct scheduler *s, struct task *unused)
 {

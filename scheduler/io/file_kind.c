@@ -49,8 +49,8 @@ socket_kind_of(int fd)
     return socket_timeout_p(fd, SO_RCVTIMEO) || socket_timeout_p(fd, SO_SNDTIMEO) ? FILE_TUNED_SOCKET : FILE_SOCKET;
 }
 
-/* SO_RCVLOWAT has been set somewhere. It is rare, and it changes what a read returns,
- * so no socket is trusted from then on: it may be a duplicate of that one. */
+/* SO_RCVLOWAT has been set on some socket. Any other may be a duplicate of that one, so all count
+ * as tuned from then on. The option is rare, and ignoring it would change what a read returns. */
 static bool socket_low_water_used;
 
 static inline void

@@ -16,11 +16,11 @@
 enum file_kind {
     FILE_UNKNOWN,
     FILE_SOCKET,       /* takes MSG_DONTWAIT */
-    FILE_TUNED_SOCKET, /* so it does, but in blocking mode that would defeat its options */
+    FILE_TUNED_SOCKET, /* in blocking mode, MSG_DONTWAIT would defeat its SO_RCVLOWAT or timeouts */
     FILE_PIPE,         /* takes RWF_NOWAIT */
     FILE_STREAM,       /* takes neither: terminals and named FIFOs */
     FILE_DISK,         /* RWF_NOWAIT tells whether a read is cached */
-    FILE_OPAQUE_DISK,  /* nothing does: tmpfs, /proc, and all files outside Linux */
+    FILE_OPAQUE_DISK,  /* nothing tells that: tmpfs, /proc, and all files outside Linux */
 };
 
 struct descriptor;

@@ -28,7 +28,7 @@ terminal_times_out_p(int fd)
     return tcgetattr(fd, &mode) == 0 && !(mode.c_lflag & ICANON) && mode.c_cc[VMIN] == 0;
 }
 
-/* Sets errno to EAGAIN if not. */
+/* Whether the call can be made now. Sets errno to EAGAIN, for the caller to fail with. */
 static bool
 operation_ready_p(const struct operation *op)
 {
@@ -59,7 +59,7 @@ operation_offload(struct operation *op, rb_blocking_function_t *function, void *
     return true;
 }
 
-/* Also if the line has been disbanded. */
+/* Also true if it is in no line, or its line has been disbanded. */
 static inline bool
 operation_first_in_line_p(const struct operation *op)
 {
@@ -89,7 +89,7 @@ operation_wait_until_ready(struct operation *op)
     return readiness_park(s, &request) != 0;
 }
 
-/* Other tasks have run. Returns whether one of them did our work. */
+/* Call it after other tasks have run. Raises if one has closed the IO, and returns whether one has filled its read buffer. */
 static inline bool
 operation_overtaken_p(const struct operation *op)
 {
@@ -146,7 +146,7 @@ operation_join_line(struct operation *op)
     line_join(line, &op->waiter, current_task(s));
 }
 
-/* As rb_thread_io_blocking_call treats it. */
+/* Raises for ETIMEDOUT, as rb_thread_io_blocking_call does. */
 static inline ssize_t
 operation_result(ssize_t result)
 {
@@ -164,7 +164,7 @@ operation_perform(struct operation *op)
     enum ruby_tag_type state;
     volatile ssize_t result = -1;
 
-    /* As for a thread that was preempted here, the call has yet to begin. */
+    /* Give way before looking at the IO, which other tasks may close or read meanwhile. */
     bool paused = wait_checkpoint(s, AFTER_A_TURN);
     rb_io_check_closed(op->io);
     op->descriptor = descriptor_get(s, op->io->fd);

@@ -14,10 +14,10 @@ struct descriptor {
     struct ccan_list_head watches;
     struct ccan_list_head readers, writers; /* of struct waiter */
     struct ccan_list_head jobs;             /* of struct descriptor_use */
-    int unreported_error; /* of a write that had to return its count instead */
+    int unreported_error; /* from a partial write, which returned its count; the next write reports it */
     size_t selected_by;   /* the serial of the IO that IO.select was last given for it, or 0 */
 
-    /* The latest event that came with an old tag, and in how many polls. */
+    /* The last old tag that an event came with, in how many polls in a row, and the last of those. */
     uint32_t stale_tag;
     unsigned int stale_count;
     size_t stale_poll;
@@ -28,7 +28,7 @@ struct io_layer {
 };
 
 struct io_task {
-    VALUE closing_io; /* that an override of #io_close is being shown, or false */
+    VALUE closing_io; /* the IO that an override of #io_close is being called for, or false */
 };
 
 /* A call on a descriptor, which operation_perform tries until it does not have to wait. */

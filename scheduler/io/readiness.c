@@ -85,7 +85,7 @@ readiness_park(struct scheduler *s, const struct readiness *request)
         descriptor_check_open(descriptor, close_count);
         if (LIKELY(watch.ready)) return readiness_of(watch.ready);
 
-        /* Also on timeout, since the backend may not have been asked lately. */
+        /* Probe even after a timeout, since the backend may not have been asked lately. */
         int ready = readiness_probe(descriptor->fd, request->events);
         if (ready || (state == WAIT_TIMED_OUT && wait.deadline == request->deadline)) return ready;
     }
@@ -98,8 +98,8 @@ readiness_wait(struct scheduler *s, const struct readiness *request)
     struct descriptor *descriptor = request->descriptor;
     unsigned int close_count = descriptor->close_count;
 
-    /* Asking is cheaper than a first registration, and most files can be written at once.
-     * Asking every time would let one quick connection keep the others from sending. */
+    /* Probe first if that may save a registration, or for a write, which seldom has to wait.
+     * Probing for every read would let one quick connection keep the others from sending. */
     if (request->deadline == 0 || request->events & (POLLOUT | ~descriptor->watched) || scheduler_blocking_p(s)) {
         wait_checkpoint(s, AFTER_A_TURN);
         descriptor_check_open(descriptor, close_count);

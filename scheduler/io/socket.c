@@ -7,8 +7,8 @@ struct socket_call {
     size_t send_size;
 };
 
-/* Whether MSG_DONTWAIT changes nothing but the waiting. In blocking mode, a long
- * message or MSG_WAITALL would not stop halfway. Only Linux heeds it for every call. */
+/* Whether MSG_DONTWAIT can be added without changing the result. It would cut a long message or
+ * a MSG_WAITALL short, which blocking mode does not. Only Linux heeds it for every call. */
 static inline bool
 socket_takes_dontwait_p(const struct socket_call *call)
 {

@@ -1,6 +1,6 @@
 /* Reading and writing, in the cheapest way that cannot block each kind of file. */
 
-#define TRANSFER_FROM_HOOK 0x100 /* beside RB_FIBER_SCHEDULER_IO_*: the hook itself is the caller */
+#define TRANSFER_FROM_HOOK 0x100 /* a flag beside RB_FIBER_SCHEDULER_IO_*: the hook method calls, so skip overrides */
 
 #if defined(HAVE_PREADV2) && defined(RWF_NOWAIT)
 # define USE_RWF_NOWAIT 1
@@ -60,8 +60,8 @@ transfer_on_socket(const struct transfer *transfer)
 }
 
 #if USE_RWF_NOWAIT
-/* gVisor's pipes and terminals take any flags, and wait all the same. Trying RWF_NOWAIT
- * itself could hang. But a kernel that reads the flags refuses those that it does not know. */
+/* gVisor ignores RWF_NOWAIT on pipes and terminals, so trying that flag could hang. Test with
+ * flags that do not exist instead: a kernel that reads the flags refuses them. */
 static bool
 transfer_flags_heeded_p(void)
 {
@@ -89,8 +89,8 @@ transfer_fd_without_waiting(int fd, int direction, const struct iovec *iov, int 
     if (ruby_backend_linux_calls && transfer_flags_heeded_p()) {
         ssize_t result = (direction == POLLIN ? preadv2 : pwritev2)(fd, iov, count, from ? *from : -1, RWF_NOWAIT);
 
-        /* These may only mean that the call is refused. A real one comes again from
-         * the plain call, which a socket's own errors would not (socket(7), SO_ERROR). */
+        /* These may mean that the kernel refuses the flag; if not, the plain call fails with them too.
+         * Other errors are returned now, since a socket reports its own only once (socket(7), SO_ERROR). */
         if (result >= 0 || !(errno == EOPNOTSUPP || errno == ENOSYS || errno == EPERM || errno == EINVAL)) return result;
     }
 #endif
@@ -104,7 +104,7 @@ transfer_without_waiting(const struct transfer *transfer)
     return transfer_fd_without_waiting(transfer->op.descriptor->fd, transfer->op.direction, transfer->iov, transfer->count, transfer->from);
 }
 
-/* For a call on a file that may take a while after all. Other threads need not suffer. */
+/* Holds this thread, but releases the GVL if there are others, since the disk may be slow after all. */
 static ssize_t
 transfer_in_place(struct transfer *transfer)
 {
@@ -120,7 +120,7 @@ transfer_on_stream(struct transfer *transfer)
 
     if (!blocking_mode_p(op->descriptor->fd)) return (ssize_t)transfer_plainly(transfer);
     if (!operation_ready_p(op)) {
-        /* Then only the read itself can tell whether it has to wait. */
+        /* If no event reports end of file, only a read in a worker can find it. */
         if (op->direction == POLLIN && !scheduler_aborting_p(s) && rb_backend_hides_end_p(op->descriptor->fd) && operation_offload(op, transfer_plainly, transfer, &result)) return result;
 
         errno = EAGAIN;
@@ -178,8 +178,8 @@ transfer_on_disk(struct transfer *transfer)
     return transfer_in_place(transfer);
 }
 
-/* Neither a server's sockets, which are duplex, nor a cached file is worth an fstat.
- * Returns true if it has made the transfer instead. */
+/* Finds the IO's file_kind, without an fstat where it can: a duplex IO is taken for a socket,
+ * and a file is just read if it is cached. Returns true if it has made that read. */
 static bool
 transfer_identify(struct transfer *transfer, ssize_t *result)
 {
@@ -336,7 +336,7 @@ transfer_bytes(struct rb_io *io, int direction, void *base, size_t size, const r
         rb_off_t position = from ? *from + (rb_off_t)total : 0;
         ssize_t result = transfer_some(io, direction, &rest, 1, from ? &position : NULL, flags, buffer);
 
-        /* The count must be returned, and a socket would not tell the error twice. */
+        /* We must return the count, and a socket reports its error only once. So keep that for the next write. */
         if (result < 0 && total && direction == POLLOUT && io->scheduling.file_kind == FILE_SOCKET && current_scheduler()) {
             descriptor_get(current_scheduler(), io->fd)->unreported_error = errno;
         }

@@ -75,7 +75,7 @@ time_after(uint64_t duration)
     return (struct timespec){.tv_sec = time.tv_sec + (time_t)(duration / NANOSECONDS), .tv_nsec = (long)(duration % NANOSECONDS)};
 }
 
-/* No worker is left, and one of them may have had the lock. */
+/* The child has no workers, and one of the parent's may have held the lock. */
 void
 rb_pool_after_fork(void)
 {
@@ -457,7 +457,7 @@ rb_pool_make_room(bool refused)
     struct timespec end = pool.gone_by;
     pthread_mutex_unlock(&pool.lock);
 
-    /* An ending thread takes locks of the C library, which a child must not inherit. */
+    /* Wait for them: an ending thread holds locks of the C library, and the caller may be about to fork. */
     bool ended = !ccan_list_empty(&dismissed);
     while ((worker = ccan_list_pop(&dismissed, struct pool_worker, node)) != NULL) {
         pthread_join(worker->thread, NULL);
@@ -465,7 +465,7 @@ rb_pool_make_room(bool refused)
     }
     if (ended || !refused) return ended;
 
-    /* A thread still counts for a moment after it has been joined. */
+    /* The kernel counts a thread for a moment after it has been joined, so a later try may still succeed. */
     struct timespec now = time_after(0);
     if (now.tv_sec > end.tv_sec || (now.tv_sec == end.tv_sec && now.tv_nsec >= end.tv_nsec)) return false;
 

@@ -35,7 +35,7 @@ struct pool_job { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped b
     void *data;
     struct pool_inbox *inbox; /* or NULL */
     bool detached;            /* `function` frees the job, and nobody waits for it */
-    bool may_call_back;       /* the pool only keeps this, for whoever asks rb_pool_current_job */
+    bool may_call_back;       /* not used by the pool, but by callers of rb_pool_current_job */
 
     /* To be read when it is DONE. One that was interrupted before it started fails with EINTR. */
     bool started;
@@ -63,18 +63,19 @@ void rb_pool_after_fork(void);
 /* Returns 0, or an errno if no thread could be started. */
 int rb_pool_submit(struct pool_job *job);
 
-/* The same, but if `outer` is CALLING, its worker runs the job meanwhile. */
+/* The same, but if `outer` is CALLING, the job runs on its worker, and so may take the locks that `outer` holds. */
 int rb_pool_submit_within(struct pool_job *job, struct pool_job *outer);
 
 /* For a job that has no worker of its own: it is RUNNING from the first call to the second. */
 void rb_pool_expect(struct pool_job *job);
 void rb_pool_fulfil(struct pool_job *job);
 
-/* Only leaves a note, which the job may look at. */
+/* Asks the job to stop. This only sets a flag, which the job may read with rb_pool_stopped_p. */
 void rb_pool_stop(struct pool_job *job);
 bool rb_pool_stopped_p(const struct pool_job *job);
 
-/* Also makes the job's system call fail. That misses one that has yet to begin, so repeat it. */
+/* As rb_pool_stop, and makes the job's system call fail with EINTR. The signal may come
+ * just before that call, so repeat this until the job is DONE. */
 void rb_pool_interrupt(struct pool_job *job);
 
 /* Waits up to `patience` nanoseconds for the job to stop RUNNING, and takes it from its inbox. */
@@ -83,7 +84,8 @@ enum job_state rb_pool_state(struct pool_job *job, uint64_t patience);
 /* NULL unless the caller is a worker. */
 struct pool_job *rb_pool_current_job(void);
 
-/* On a worker, has the job's owner make this call. False on any other thread. */
+/* On a worker: makes the job CALLING, and waits until its owner has called `function` and
+ * passed the result to rb_pool_answer. Returns false on any other thread. */
 bool rb_pool_call_back(void *(*function)(void *), void *data, void **result);
 void rb_pool_answer(struct pool_job *job, void *result);
 
@@ -91,8 +93,8 @@ void rb_pool_answer(struct pool_job *job, void *result);
 struct pool_inbox *rb_pool_inbox_new(void);
 void rb_pool_inbox_free(struct pool_inbox *inbox);
 
-/* `wake`, which may be NULL, is called when the inbox stops being empty. The one
- * that it replaces is not running when this returns. */
+/* `wake`, which may be NULL, is called when the inbox stops being empty. Once this
+ * returns, no call of the previous `wake` is under way, so its data may be freed. */
 void rb_pool_inbox_notify(struct pool_inbox *inbox, void (*wake)(void *), void *data);
 
 bool rb_pool_inbox_filled_p(struct pool_inbox *inbox);

@@ -109,7 +109,8 @@ rb_fiber_task_proc(const rb_execution_context_t *ec)
     return fiber_of_context(ec)->first_proc;
 }
 
-/* It would go on in a critical section that is no longer its own, so it may never be resumed. */
+/* A Mutex of this suspended fiber is being released. Resuming it must raise from now on,
+ * or it would go on in its critical section without the lock. */
 void
 rb_fiber_task_lose_locks(rb_fiber_t *fiber)
 {
@@ -146,8 +147,8 @@ fiber_hold_end(VALUE argument)
     return hold->was_blocking ? Qnil : fiber_blocking_ensure(hold->fiber->cont.self);
 }
 
-/* Calls `function` as Fiber.blocking calls its block. The hold is noted in the
- * fiber, so that a continuation restores it. */
+/* Calls `function` as Fiber.blocking calls its block. The hold is kept in the
+ * execution context, so that a continuation restores it. */
 VALUE
 rb_fiber_task_hold(enum vm_hold strength, VALUE (*function)(VALUE), VALUE argument)
 {

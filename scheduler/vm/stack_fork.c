@@ -26,8 +26,8 @@ task_stacks_advise(int advice)
 
         if ((uintptr_t)task_fork_stack - (uintptr_t)base < size) continue;
 
-        /* Leaving a page out keeps hidden neighbours from merging. Undoing the
-         * advice then splits no mapping, and so cannot fail for want of one. */
+        /* The first page is left out, or the kernel would merge neighbouring mappings.
+         * Undoing the advice would then have to split them, which can fail. */
         madvise(base + RB_PAGE_SIZE, size - RB_PAGE_SIZE, advice);
     }
 }

@@ -15,7 +15,7 @@
 static size_t task_stacks_low_water;
 static bool task_stacks_trimmed;
 
-/* The frames below a task's block, and the tail of a wait above it, are ours. */
+/* Room for our own frames, so that a task's block has as much stack as a thread's. */
 #define TASK_STACK_ALLOWANCE ((size_t)16 * 1024)
 
 /* Stacks are mapped and unmapped this many at a time, at most. */
@@ -120,7 +120,7 @@ rb_fiber_task_trim_stacks(size_t count)
 /* Mappings that have left the pool, and are still to be unmapped. */
 static struct fiber_pool_allocation *task_doomed_mappings;
 
-/* While the mappings are sorted, a vacant stack has no `current`. */
+/* Only for task_pool_shrink, which marks each vacant stack by clearing its `current`. */
 static bool
 task_mapping_vacant_p(const struct fiber_pool_allocation *allocation)
 {

@@ -83,8 +83,8 @@ task_mutexes_all_own_p(const rb_thread_t *th)
     return true;
 }
 
-/* Unlocks what the task that is ending still holds, also through fibers that it has resumed.
- * If another task is running one of those now, `keeper_of` returns that task's list. */
+/* Unlocks what the ending task still holds, also through fibers that it has resumed. If another
+ * task is running such a fiber now, the lock moves to that task's list, which `keeper_of` returns. */
 void
 rb_thread_task_release_mutexes(rb_thread_t *th, rb_mutex_t **(*keeper_of)(const rb_execution_context_t *))
 {

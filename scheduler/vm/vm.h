@@ -4,8 +4,8 @@
  * reads a field of a thread or an execution context, so a port to another Ruby
  * changes this folder, the extras' files named *_vm.*, and the call sites.
  *
- * A fiber is passed around as its execution context. What needs the private
- * types of one of the VM's files is defined in a file here that it includes.
+ * A fiber is passed around as its execution context. Functions that need the private
+ * types of cont.c or thread.c are defined in fiber.c and thread.c here, which those include.
  */
 
 #include "eval_intern.h"
@@ -17,11 +17,11 @@
 struct scheduler;
 struct task;
 
-/* Why a fiber keeps the thread although it waits. Each is stronger than the last. */
+/* Whether a fiber keeps the thread even while it waits. Each is stronger than the last. */
 enum vm_hold {
     VM_NOT_HELD,
-    VM_HELD,          /* it is in Fiber.blocking, and was a blocking fiber before */
-    VM_HELD_STRICTLY, /* it was stopped just anywhere, and gives way not even for a lock */
+    VM_HELD,          /* a fiber that was blocking already, such as the main program's, is in Fiber.blocking */
+    VM_HELD_STRICTLY, /* it was stopped at an arbitrary point, so no task may run, even to release a lock */
 };
 
 /* fiber.c. `mark` is called whenever the GC marks a task's first fiber. */
@@ -87,7 +87,7 @@ vm_set_errinfo(rb_execution_context_t *ec, VALUE error)
     ec->errinfo = error;
 }
 
-/* Until it is unpinned, the fiber can only be left by unwinding. */
+/* Until it is unpinned, Fiber.yield, transfer and continuations raise, since we point into its stack. */
 static inline void
 vm_pin(rb_execution_context_t *ec)
 {
@@ -137,7 +137,7 @@ vm_dying_p(const rb_thread_t *th)
     return th->to_kill;
 }
 
-/* These two are Arrays, and the current task's. */
+/* The current task's pending interrupts, and its handle_interrupt masks. Both are Arrays. */
 static inline VALUE
 vm_interrupts(const rb_thread_t *th)
 {
@@ -150,7 +150,7 @@ vm_masks(const rb_thread_t *th)
     return th->pending_interrupt_mask_stack;
 }
 
-/* What Fiber.scheduler returns. */
+/* The *front* is what Fiber.scheduler returns: the scheduler's object, or a proxy for it. */
 static inline VALUE
 vm_front(const rb_thread_t *th)
 {
@@ -164,7 +164,7 @@ vm_set_front(rb_thread_t *th, VALUE front, const struct rb_fiber_scheduler_hooks
     th->scheduler_hooks = hooks;
 }
 
-/* Whether the VM is calling a method of that object, on the current fiber. */
+/* Whether the VM is calling a method of the front, on the current fiber. */
 static inline bool
 vm_calling_front_p(const rb_thread_t *th)
 {
@@ -250,7 +250,7 @@ vm_in_trap_p(const rb_execution_context_t *ec)
     return ec->interrupt_mask & TRAP_INTERRUPT_MASK;
 }
 
-/* Those, any other finalizer, or a trace hook. */
+/* A trap handler, any finalizer, or a trace hook. */
 static inline bool
 vm_in_handler_p(const rb_execution_context_t *ec)
 {
@@ -281,7 +281,7 @@ vm_aborts_p(const rb_thread_t *th)
     return th->abort_on_exception || th->vm->thread_abort_on_exception || RTEST(ruby_debug);
 }
 
-/* Whether its next check would look at its queue of interrupts. */
+/* Whether the fiber's next check for interrupts would look at the pending ones. */
 static inline bool
 vm_interrupt_due_p(const rb_execution_context_t *ec)
 {
@@ -318,8 +318,8 @@ vm_note_switch(rb_execution_context_t *ec)
     EXEC_EVENT_HOOK(ec, RUBY_EVENT_FIBER_SWITCH, ec->thread_ptr->self, 0, 0, 0, Qnil);
 }
 
-/* What a thread has for itself, and so each task has for itself. The thread
- * holds the current task's, and the others keep theirs in this. */
+/* Fields of the thread that each task has its own values for, as a thread would. The
+ * current task's values are in the thread, and every other task's are here. */
 struct vm_locals {
     VALUE last_status;
     VALUE interrupts, masks; /* false while empty */
@@ -339,7 +339,7 @@ vm_locals_mark(const struct vm_locals *locals)
     }
 }
 
-/* Tasks whose arrays are empty, which is nearly all, pass the thread's along. */
+/* An empty Array stays with the thread, so that most tasks never allocate one. */
 static inline void
 vm_exchange_array(VALUE *thread_array, VALUE *outgoing, VALUE *incoming)
 {
@@ -400,7 +400,7 @@ vm_c_proc_p(VALUE object)
     return RTEST(rb_obj_is_proc(object)) && vm_block_type(vm_proc_block(object)) == block_type_ifunc;
 }
 
-/* Whether Ruby code has replaced a method that Ruby was born with. */
+/* Whether the method exists, and is not the one that was defined as Ruby started. */
 static inline bool
 vm_method_replaced_p(VALUE klass, ID name)
 {

@@ -35,7 +35,7 @@ cached_file_read(void *argument)
         struct iovec rest = {.iov_base = file->bytes + total, .iov_len = size + 1 - total};
         ssize_t count = transfer_fd_without_waiting(fd, POLLIN, &rest, 1, NULL);
 
-        /* As transfer_on_disk does where nothing tells whether it is cached. */
+        /* Where the kernel cannot tell whether it is cached, read in place, as transfer_on_disk does. */
         if (count < 0 && errno == EOPNOTSUPP) count = readv(fd, &rest, 1);
         if (count <= 0) break;
         total += count;

@@ -20,7 +20,7 @@ identity_of(const struct task *task)
     return task_state(task, &identity_attachment);
 }
 
-/* NULL once it has ended. */
+/* The task that `th` stands for, or NULL once that has ended. */
 static struct task *
 identity_task(const rb_thread_t *th)
 {
@@ -28,7 +28,7 @@ identity_task(const rb_thread_t *th)
     return vm_status(th) == THREAD_KILLED ? NULL : vm_task(vm_running(th));
 }
 
-/* It is "aborting" from when the kill strikes, which handle_interrupt may defer. */
+/* Thread#status says "aborting" only once the kill has struck, which handle_interrupt may defer. */
 static void
 identity_refresh(const struct task *task)
 {
@@ -112,7 +112,7 @@ rb_builtin_scheduler_identity_join(rb_thread_t *th, VALUE limit)
     return !task || join_task(task, limit) ? vm_thread_object(th) : Qnil;
 }
 
-/* A thread gets its creator's group and priority. Mostly those are the real thread's anyway. */
+/* A thread gets its creator's group and priority. Unless they differ from the real thread's, no identity is needed yet. */
 static void
 identity_inherit(struct scheduler *s, struct task *task)
 {

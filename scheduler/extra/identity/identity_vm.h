@@ -9,7 +9,7 @@ void rb_thread_task_identity_end(rb_thread_t *identity, VALUE value, VALUE error
 void rb_thread_task_identity_promote(rb_thread_t *identity, rb_execution_context_t *dead);
 void rb_thread_task_exchange_hooks(rb_thread_t *a, rb_thread_t *b);
 
-/* That of the task that `th` is running; NULL if it has none yet. */
+/* The identity of the task that `th` is running; NULL if it has none yet. */
 static inline rb_thread_t *
 vm_identity(const rb_thread_t *th)
 {

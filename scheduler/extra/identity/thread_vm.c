@@ -49,8 +49,8 @@ rb_thread_task_identity_end(rb_thread_t *identity, VALUE value, VALUE error)
     rb_native_mutex_destroy(&identity->interrupt_lock);
 }
 
-/* In a forked child, the thread that forked is the main one. So the task's Thread
- * takes over the real thread, whose object ends as the fiber `dead` has. */
+/* In a forked child, Thread.current must stay the same object, and be the main thread. So the task's
+ * Thread and the real one swap objects. The former main Thread ends, with `dead` as its fiber. */
 void
 rb_thread_task_identity_promote(rb_thread_t *identity, rb_execution_context_t *dead)
 {

@@ -2,7 +2,7 @@
 
 #include "scheduler/extra/identity/identity_vm.h"
 
-/* Those that are for one of the two threads become the other's. */
+/* Hooks that are for one of the two threads become the other's. */
 void
 rb_thread_task_exchange_hooks(rb_thread_t *a, rb_thread_t *b)
 {

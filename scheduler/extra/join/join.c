@@ -50,7 +50,7 @@ joinable_task(VALUE fiber, const char *action)
     return task;
 }
 
-/* The first of them to have ended, or NULL. */
+/* The first of its tasks to have ended, or NULL. */
 static struct task *
 join_winner(const struct join *join)
 {

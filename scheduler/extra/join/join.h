@@ -9,7 +9,7 @@ struct join {
     long count;
     VALUE target;
     rb_hrtime_t deadline;
-    struct waiter *waiters; /* one for each task; or else */
+    struct waiter *waiters; /* one for each task, if all are on this thread; otherwise `queue` is used */
     VALUE queue;
 };
 

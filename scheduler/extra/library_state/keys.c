@@ -1,9 +1,9 @@
 /* Finding out, as an extension is loaded, what it keeps for each native thread.
  *
- * Its keys are those that were made while it was loading. They follow the task only
- * if the extension's own file reads keys, which leaves out those that merely start
- * OpenSSL. And that file must have no thread-local variables: they cannot follow,
- * and its keys might point to them.
+ * Its keys are the pthread keys that were made while it was loading. They follow the task
+ * only if the extension's own file calls pthread_getspecific, which leaves out those that
+ * merely start OpenSSL. And that file must have no thread-local variables: those cannot
+ * follow a task, and its keys might point to them.
  */
 
 #include <dlfcn.h>
@@ -11,7 +11,7 @@
 #ifdef __APPLE__
 #include <mach-o/loader.h>
 
-/* Here it is not asked what the file imports, so OpenSSL is left out by name. */
+/* On macOS we do not read the file's imports, so OpenSSL is left out by name. */
 static bool
 library_keyed_p(void *handle, const char *path)
 {
@@ -138,7 +138,7 @@ rb_builtin_scheduler_load_extension(void *(*load)(const char *), const char *pat
 
     if (!foreseen || !library_foresee_keys(&next, 1) || next <= first) return handle;
 
-    /* Its keys count even if it is a shared library, outside the extension's own file. */
+    /* libxml2's keys count even if it is a shared library, outside the extension's own file. */
     bool libxml2 = dlsym(handle, "xmlSetStructuredErrorFunc");
 
     if (libxml2) library_add_libxml2(handle);

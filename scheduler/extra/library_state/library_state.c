@@ -1,4 +1,4 @@
-/* What a C library keeps for each native thread, each task has for itself.
+/* Giving each task its own copy of what a C library keeps for each native thread.
  *
  * ffi keeps its list of open calls and its errno under pthread keys, and libxml2
  * its error handler. A task that waits inside a callback would find another's there
@@ -173,7 +173,7 @@ library_observe(struct scheduler *s)
     scheduler_observe(s, MOMENT_SWITCHING, library_switch);
 }
 
-/* Switches cost nothing until there is a slot. Only the main Ractor's schedulers can be told of that. */
+/* Observe switches only once there is a slot. Other Ractors are not told of a new one, so they always observe. */
 static void
 library_installed(struct scheduler *s, struct task *main)
 {

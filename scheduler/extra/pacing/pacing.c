@@ -2,8 +2,8 @@
  *
  * Ruby leaves free slots in proportion to the number of objects. But each minor
  * GC scans every fiber's stacks, and marks every IO, neither of which has a write
- * barrier. So the heap may grow by what pays for that work. It does only if the
- * program allocates that much.
+ * barrier. So the heap may grow in proportion to that work, which makes the GCs
+ * rarer. It grows only if the program allocates that much.
  */
 
 #define BYTES_PER_TASK 4096 /* about as much as is scanned */

@@ -19,7 +19,7 @@ prefetching_of(const struct scheduler *s)
     return scheduler_state(s, &prefetching_attachment);
 }
 
-/* Works ahead in the line, one pointer further for each place nearer its head. */
+/* Fetches in stages, since each needs pointers from the last: a task, then its fiber, then its stacks. */
 static void
 prefetch_line(struct scheduler *s, struct task *to)
 {

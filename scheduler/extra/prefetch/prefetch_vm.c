@@ -5,7 +5,7 @@
 /* How much of its machine stack a fiber uses between two waits. */
 #define TASK_HOT_STACK 1280
 
-/* Fetches the innermost frames of `next`, and for `later` what leads to those. */
+/* Fetches the innermost frames of `next`, and the fields of `later` that point to its frames. */
 void
 rb_fiber_task_prefetch(const rb_execution_context_t *next, const rb_execution_context_t *later)
 {

@@ -8,8 +8,8 @@
 #include "scheduler/extra/slice/slice_vm.h"
 #include "scheduler/extra/ticker/ticker.h"
 
-/* After this many checks for interrupts with no Ruby code between, a C function counts as a
- * loop. If it calls others, the slice had better end between those than inside one. */
+/* After this many checks for interrupts with no Ruby code between, a C function counts as a loop,
+ * and the slice ends. A C function that it calls gets more, so that the slice ends between calls. */
 #define CHECKS_OF_A_LOOP 8
 #define CHECKS_OF_AN_INNER_LOOP 64
 
@@ -22,7 +22,7 @@ struct slices {
 
     /* While the end of a slice is being put off. */
     rb_atomic_t run;
-    const void *c_frame; /* the outermost one that it has been in */
+    const void *c_frame; /* the outermost C frame seen meanwhile */
     int c_frame_checks;
     bool put_off;        /* by the check that is under way */
 
@@ -70,9 +70,9 @@ slice_give_way(struct scheduler *s, struct slices *slices)
     errno = error;
 }
 
-/* A C function that calls a method gets a check for interrupts with it, and few are ready
- * for an exception there. A thread is seldom stopped at one; a slice would be all the time.
- * So the slice goes on until Ruby code runs again, unless the function is evidently a loop. */
+/* The VM checks for interrupts whenever a C function calls a method, and few C functions are ready
+ * for an exception there. Threads seldom switch at such a check, but slices often would.
+ * So the slice goes on until Ruby code runs again, unless the function is a loop. */
 static bool
 slice_put_off_p(struct slices *slices, rb_atomic_t run, const void *c_frame)
 {
@@ -89,7 +89,7 @@ slice_put_off_p(struct slices *slices, rb_atomic_t run, const void *c_frame)
 static bool
 slice_over_p(const struct scheduler *s)
 {
-    /* The thread's own calls on descriptors are not the task's to take along. */
+    /* Not inside one of the VM's calls on a descriptor: IO#close would interrupt the wrong task. */
     return ticker_run_time(s) >= slices_of(s)->client.period && task_may_switch_p(s, JUST_ANYWHERE) && !rb_thread_task_in_io_call_p(scheduler_thread(s));
 }
 

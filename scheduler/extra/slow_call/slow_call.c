@@ -14,7 +14,8 @@
 
 #include "scheduler/extra/slow_call/slow_call_vm.h"
 
-/* The table has, for each function, how many more brief runs it makes in a worker, or why it makes none. */
+/* A function's entry in the table is how many more brief runs it makes in a worker, or one of two
+ * reasons to stay in place: it calls back into Ruby, or it is part of Ruby itself. */
 #define BRIEF_RUNS_TO_RETURN 64
 #define CALLS_BACK (BRIEF_RUNS_TO_RETURN + 1)
 #define IN_CORE (BRIEF_RUNS_TO_RETURN + 2)
@@ -138,7 +139,7 @@ slow_call_perform(struct scheduler *s, struct nogvl_call *call)
     if (entry && entry != CALLS_BACK) nogvl_perform(s, call);
     if (!call->made) slow_call_in_place(s, call);
 
-    /* Before any check for interrupts, or each fiber that gets a turn there would hold the thread as well. */
+    /* Learn before the check for interrupts. Other fibers may run in that, and would make the same slow call in place. */
     if (timed.duration && slow_calls_of(s)->threshold) slow_call_learn(slow_calls_of(s), key, entry, &timed, call->callback);
 }
 

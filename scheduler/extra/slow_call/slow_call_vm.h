@@ -1,6 +1,6 @@
 #ifndef SCHEDULER_SLOW_CALL_VM_H
 #define SCHEDULER_SLOW_CALL_VM_H
-/* What it needs of the VM. */
+/* What slow_call.c needs of the VM. */
 
 #include "scheduler/vm/vm.h"
 

@@ -4,9 +4,9 @@
  * if a Ruby thread is in line for the GVL, or a worker has just got a job, the loop
  * first spins. Each spin that is in vain doubles the number of sleeps before the next.
  *
- * To other threads, the GC and extensions it is a short sleep: the GVL is released,
- * nothing of Ruby's is touched, and whatever would end the sleep ends the spin or
- * is found by the sleep that follows.
+ * To other threads, the GC and extensions it looks like a short sleep: the GVL is
+ * released, and nothing of Ruby's is touched. No event is lost, since the sleep
+ * that follows finds whatever the spin did not.
  */
 
 #include "scheduler/extra/spin/spin_vm.h"

@@ -4,7 +4,7 @@
 
 struct stall {
     struct ticker_client client;
-    rb_atomic_t reported; /* the last run that was */
+    rb_atomic_t reported; /* the last run that was reported */
     bool noticed;         /* by the worker, in the run that it is watching */
 };
 

@@ -71,7 +71,7 @@ ticker_tick(void *argument)
     ccan_list_for_each(&ticker->clients, client, node) ticking->wakes |= client->tick(client, &tick);
 }
 
-/* Whoever ends the sleep has either seen `resting`, or is seen here. */
+/* No wake-up is lost: ticker_awake clears `asleep` before it reads `resting`, and this does the reverse. */
 static void
 ticker_rest(struct ticker *ticker)
 {

@@ -1,9 +1,9 @@
 /* Versions of the timeout gem up to 0.6.0, which a bundle may pin.
  *
- * Given no class, Timeout.timeout raises in a thread what no bare `rescue` stops, and
- * makes a Timeout::Error of that outside the block. Those versions hand a scheduler
- * `klass || Error` instead, so only their own frame tells whether a class was given.
- * If not, this does for them what 0.6.1 does.
+ * Given no class, Timeout.timeout in a thread raises an exception that a bare `rescue`
+ * lets pass, and turns it into Timeout::Error outside the block. Those versions give a
+ * scheduler Timeout::Error itself, so only their frame tells whether the caller gave a
+ * class. If it gave none, this does what 0.6.1 does.
  */
 
 #include "scheduler/extra/timeout_gem/timeout_gem_vm.h"

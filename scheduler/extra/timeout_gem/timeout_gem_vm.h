@@ -1,6 +1,6 @@
 #ifndef SCHEDULER_TIMEOUT_GEM_VM_H
 #define SCHEDULER_TIMEOUT_GEM_VM_H
-/* What it needs of the VM. */
+/* What timeout_gem.c needs of the VM. */
 
 #include "scheduler/vm/vm.h"
 
