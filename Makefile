@@ -13,7 +13,7 @@ export RUBY_SOURCE PREFIX TESTS TESTOPTS BENCH OPERATIONS SEED MIX PARITY TIME_S
 
 .NOTPARALLEL:
 .PHONY: all run test test-all test-libraries stress sanitize lint bench bench-series install dist patches clean \
-	check-parity check-patches check-platforms check-portability check-series check-upstream
+	check-extras check-parity check-patches check-platforms check-portability check-series check-upstream
 
 all:
 	@tool/build ruby
@@ -35,7 +35,7 @@ stress: all
 		done; \
 	else $(STRESS); fi
 
-test-libraries sanitize lint bench bench-series check-parity check-platforms check-portability check-series check-upstream: all
+test-libraries sanitize lint bench bench-series check-extras check-parity check-platforms check-portability check-series check-upstream: all
 	@tool/$@
 
 install: all
