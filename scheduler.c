@@ -69,6 +69,7 @@
 #include "scheduler/api/blocking_hooks.c"
 #include "scheduler/api/resolver_hook.c"
 
+/* Extras. Each may be left out, with those that include its header. */
 #include "scheduler/extra/timeout_gem/timeout_gem.c"
 #include "scheduler/extra/join/join.c"
 #include "scheduler/extra/inspect/inspect.c"
