@@ -164,17 +164,21 @@ vm_set_front(rb_thread_t *th, VALUE front, const struct rb_fiber_scheduler_hooks
     th->scheduler_hooks = hooks;
 }
 
-/* Whether the VM is calling a method of the front, on the current fiber. */
+/* Whether the VM is calling a method of the front, on the current fiber. A
+ * method that raised has left its mark behind, so check that it is still running. */
 static inline bool
 vm_calling_front_p(const rb_thread_t *th)
 {
-    return th->scheduler_caller == GET_EC();
+    const rb_execution_context_t *ec = GET_EC();
+    const rb_control_frame_t *caller = th->scheduler_caller;
+
+    return caller > ec->cfp && caller < RUBY_VM_END_CONTROL_FRAME(ec) && RUBY_VM_NEXT_CONTROL_FRAME(caller)->self == th->scheduler;
 }
 
 static inline void
 vm_set_calling_front(rb_thread_t *th, bool calling)
 {
-    th->scheduler_caller = calling ? GET_EC() : NULL;
+    th->scheduler_caller = calling ? GET_EC()->cfp : NULL;
 }
 
 static inline struct scheduler *

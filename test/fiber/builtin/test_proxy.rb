@@ -121,6 +121,21 @@ class TestBuiltinSchedulerProxy < BuiltinSchedulerTest
     RUBY
   end
 
+  def test_a_scheduler_whose_hook_has_raised_is_no_proxy
+    assert_process(<<~RUBY, ["scheduler is not installed; pass it to Fiber.set_scheduler first"])
+      Fiber.set_scheduler(Class.new { %i[block unblock io_wait kernel_sleep].each { |hook| define_method(hook) { |*| raise IOError } } }.new)
+      Fiber.new do
+        sleep 1
+      rescue IOError
+        begin
+          Fiber::BuiltinScheduler.new.kernel_sleep(0)
+        rescue FiberError => error
+          puts error.message
+        end
+      end.resume
+    RUBY
+  end
+
   def test_a_proxy_that_was_never_called_serves_at_exit_handlers
     assert_process(<<~RUBY, %w[ran])
       require "delegate"
