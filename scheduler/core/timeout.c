@@ -75,7 +75,7 @@ timeouts_first(const struct task *task)
     return first;
 }
 
-/* When its first block expires. */
+/* When the task's earliest Timeout is due, or NO_DEADLINE. */
 static inline rb_hrtime_t
 timeouts_deadline(const struct task *task)
 {
@@ -100,8 +100,8 @@ timeouts_stop_sparing(struct task *task, rb_hrtime_t before)
     task->spared_until = before;
 }
 
-/* Interrupts the current task for its first block to expire, if that has. Returns
- * 0 if it did, and else when to ask again. */
+/* If the current task's earliest Timeout is due, queues its exception and returns 0.
+ * Otherwise returns when to ask again. */
 static rb_hrtime_t
 timeouts_expire(struct task *task)
 {
@@ -129,6 +129,20 @@ timeouts_postpone(struct task *task, VALUE error)
         return true;
     }
     return false;
+}
+
+/* Which of its blocks has raised `error`: the innermost is 1, and 0 is none. */
+static inline unsigned int
+timeouts_level_of(const struct task *task, VALUE error)
+{
+    const struct timeout *timeout;
+    unsigned int level = 0;
+
+    ccan_list_for_each(&task->timeouts, timeout, node) {
+        level++;
+        if (timeout->exception == error) return level;
+    }
+    return 0;
 }
 
 struct timeout_block {
