@@ -91,6 +91,7 @@
 #include "scheduler/extra/ractor/ractor.c"
 #include "scheduler/extra/thread_list/thread_list.c"
 #include "scheduler/extra/light/light.c"
+#include "scheduler/extra/guest_group/guest_group.c"
 
 void
 Init_BuiltinScheduler(void)
@@ -126,6 +127,7 @@ Init_BuiltinScheduler(void)
     Init_scheduler_slow_call();
     Init_scheduler_library_state();
     Init_scheduler_light();
+    Init_scheduler_guest_group();
 }
 
 #else

@@ -159,6 +159,8 @@ VALUE rb_builtin_scheduler_complete_list(VALUE threads, VALUE group);
 #define RB_BUILTIN_SCHEDULER_LIGHT_P(th) (USE_BUILTIN_SCHEDULER && rb_builtin_scheduler_light_p(th))
 /* `th` is the thread that runs those. */
 #define RB_BUILTIN_SCHEDULER_HIDDEN_P(th) (USE_BUILTIN_SCHEDULER && rb_builtin_scheduler_hidden_p(th))
+/* There is no other thread, or only that one with nothing to run. */
+#define RB_THREAD_SEEMS_ALONE_P() (rb_thread_alone() || (RB_BUILTIN_SCHEDULER_IN_USE_P() && rb_builtin_scheduler_idle_host_only_p()))
 bool rb_builtin_scheduler_light_p(const struct rb_thread_struct *th);
 bool rb_builtin_scheduler_hidden_p(const struct rb_thread_struct *th);
 bool rb_builtin_scheduler_idle_host_only_p(void);

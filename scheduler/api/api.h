@@ -60,7 +60,7 @@ static void failure_print(const struct task *task, VALUE fiber, VALUE error);
 /* lifecycle.c */
 VALUE rb_builtin_scheduler_new(void);
 static inline struct api_points *api_points(void);
-static struct task *scheduler_new_task(struct scheduler *s, int argc, const VALUE *argv, int kw_splat);
+static struct task *scheduler_new_task(struct scheduler *s, VALUE proc, int argc, const VALUE *argv, int kw_splat);
 static void scheduler_recheck_drained(struct scheduler *s);
 static int scheduler_shut_down(struct scheduler *s, int state);
 static VALUE scheduler_close(VALUE self);

@@ -33,7 +33,7 @@ describe_activity(const struct task *task)
 static const struct task_wait *
 describe_pending_wait(const struct task *task)
 {
-    return task_wait(task) && task_wait(task)->state == WAIT_PENDING && task_wait(task)->kind != WAIT_TURN && task_wait(task)->kind != WAIT_YIELD ? task_wait(task) : NULL;
+    return task_wait(task) && task_wait(task)->state == WAIT_PENDING && task_wait(task)->kind != WAIT_TURN && task_wait(task)->kind != WAIT_YIELD && task_wait(task)->kind != WAIT_PASS ? task_wait(task) : NULL;
 }
 
 /* The VM hides some of its own locks, which must not reach Ruby code. */

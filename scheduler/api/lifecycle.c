@@ -295,12 +295,12 @@ rb_builtin_scheduler_set(VALUE front)
     }
 }
 
-/* Makes a task for the block of the running method. It must be launched before anything else runs. */
+/* Makes a task, unless the scheduler is closing. It must be launched before anything else runs. */
 static struct task *
-scheduler_new_task(struct scheduler *s, int argc, const VALUE *argv, int kw_splat)
+scheduler_new_task(struct scheduler *s, VALUE proc, int argc, const VALUE *argv, int kw_splat)
 {
     if (!phase_admits_tasks_p(s)) rb_raise(eFiberError, "scheduler is closing");
-    return task_new(s, rb_block_proc(), argc, argv, kw_splat);
+    return task_new(s, proc, argc, argv, kw_splat);
 }
 
 /*
@@ -316,7 +316,7 @@ scheduler_fiber(int argc, VALUE *argv, VALUE self)
     struct scheduler *s = own_scheduler(self);
 
     task_pace(s);
-    return task_launch(scheduler_new_task(s, argc, argv, rb_keyword_given_p()));
+    return task_launch(scheduler_new_task(s, rb_block_proc(), argc, argv, rb_keyword_given_p()));
 }
 
 /*

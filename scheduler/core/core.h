@@ -71,6 +71,7 @@ enum wait_kind {
     WAIT_UNBLOCK,       /* Ruby code has called #block */
     WAIT_TURN,          /* it was not about to wait, so interrupts that are masked :on_blocking stay pending */
     WAIT_YIELD,
+    WAIT_PASS,          /* Thread.pass: a yield, but no blocking call either */
     WAIT_EVENT,         /* whatever `activity` says */
 };
 

@@ -271,7 +271,7 @@ rb_builtin_scheduler_pass(bool polls)
     struct scheduler *s = current_scheduler();
 
     if (polls) wait_back_off(s, "lock", Qnil, &(rb_hrtime_t){0});
-    else if (task_may_switch_p(s, ON_REQUEST)) wait_for(s, WAIT_YIELD, Qnil, 0);
+    else if (task_may_switch_p(s, ON_REQUEST)) wait_for(s, WAIT_PASS, Qnil, 0);
 }
 
 static void

@@ -50,7 +50,7 @@ wait_poll_after(struct task_wait *wait, rb_hrtime_t delay)
 static inline void
 wait_raise_interrupts(const struct task_wait *wait)
 {
-    if (wait->kind == WAIT_TURN) {
+    if (wait->kind == WAIT_TURN || wait->kind == WAIT_PASS) {
         RUBY_VM_CHECK_INTS(wait->ec);
     }
     else {

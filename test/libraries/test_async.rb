@@ -57,7 +57,29 @@ class TestAsync < LibraryTest
     assert_equal :result, thread.value
   end
 
+  test "a group in a task" do
+    log = []
+    thread = async do |task|
+      values = Fiber.group(limit: 2) { |group| Array.new(4) { |n| group.schedule { sleep(0.001) && n } }.map(&:value) }
+      waiting = Thread::Queue.new
+      stopped = task.async { Fiber.group { |group| group.schedule { linger(log) } && waiting.close } }
+      waiting.pop
+      stopped.stop
+      stopped.wait
+      [values, log.dup]
+    end
+    assert_equal [[0, 1, 2, 3], [:ensured]], thread.value
+    Thread::Light.scheduler.thread.kill.join
+  end
+
   private
+
+  def linger(log)
+    sleep
+  ensure
+    sleep 0.001
+    log << :ensured
+  end
 
   def async(&) = Thread.new { Sync(&) }
 end

@@ -10,16 +10,6 @@
     - TestTimeout#test_nested_timeout_error_identity
     - TestTimeout#test_timeout
 
-- reason: The test is skipped if Thread.list has a second thread, and a fiber is not in that list.
-  fiber: pass
-  tests:
-    - TestIO#test_copy_stream_no_busy_wait
-
-- reason: The Thread of a scheduled fiber is not in Thread.list.
-  fiber: fail
-  tests:
-    - "thread/list_spec.rb: Thread.list includes the current and main thread"
-
 - reason: The test needs the main native thread, which fibers share and a thread does not have.
   fiber: pass
   tests:

@@ -154,11 +154,25 @@ group_drain(VALUE argument)
 
 /* When every wait kills its task, ours must still be there for the members to end. */
 static VALUE
+group_await_members(const struct group *group)
+{
+    return scheduler_aborting_p(group->scheduler) ? rb_builtin_scheduler_shield(group_drain, (VALUE)group, false) : group_drain((VALUE)group);
+}
+
+static VALUE
+ending_errand(RB_BLOCK_CALL_FUNC_ARGLIST(unused, self))
+{
+    const struct group *group = RTYPEDDATA_DATA(self);
+
+    return group->member_count ? group_await_members(group) : Qnil;
+}
+
+static VALUE
 ending_drain(VALUE argument)
 {
     const struct group *group = ((struct group_ending *)argument)->group;
 
-    return scheduler_aborting_p(group->scheduler) ? rb_builtin_scheduler_shield(group_drain, (VALUE)group, false) : group_drain((VALUE)group);
+    return group->guest ? errand_run(group, rb_proc_new(ending_errand, group->self), 0, NULL, RB_NO_KEYWORDS) : group_await_members(group);
 }
 
 /* Calls `step`, which may wait, as an ensure clause of the block. */
@@ -189,7 +203,7 @@ group_end(struct group *group, struct departure departure)
     struct group_ending ending = {group, departure, !departure.state};
 
     cancel_close(group->scheduler, &group->block);
-    if (departure.state == TAG_RAISE && group->block.sent) {
+    if (departure.state == TAG_RAISE && (group->guest ? group->state == GROUP_FAILED : group->block.sent)) {
         ending.yields = departure.error == group->block.error || RTEST(rb_obj_is_kind_of(departure.error, rb_eStandardError));
     }
 

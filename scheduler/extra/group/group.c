@@ -4,11 +4,21 @@
 #include "scheduler/extra/group/cancel.c"
 #include "scheduler/extra/group/members.c"
 #include "scheduler/extra/group/background.c"
+#include "scheduler/extra/group/errand.c"
 #include "scheduler/extra/group/end.c"
 #include "scheduler/extra/group/schedule.c"
 #include "scheduler/extra/group/attach.c"
 
 static VALUE cGroup;
+
+static struct scheduler *(*group_host)(void);
+
+/* `host` returns the scheduler for the members of guests. */
+static inline void
+group_set_host(struct scheduler *(*host)(void))
+{
+    group_host = host;
+}
 
 /* The members mark it, and the scheduler marks them. */
 static void
@@ -36,18 +46,20 @@ group_new(struct scheduler *s, size_t limit)
     struct group *group;
     VALUE self = TypedData_Make_Struct(cGroup, struct group, &group_type, group);
 
-    *group = (struct group){.self = self, .scheduler = s, .owner = current_task(s), .block = cancel_scope_here(current_task(s)), .limit = limit};
+    *group = (struct group){.self = self, .scheduler = s, .guest = s != current_scheduler(), .limit = limit};
+    group->owner = group->guest ? main_task(s) : current_task(s);
+    group->block = group->guest ? (struct cancel_scope){.outer_error = vm_errinfo(GET_EC())} : cancel_scope_here(group->owner);
     ccan_list_head_init(&group->members);
     ccan_list_head_init(&group->draining);
     ccan_list_head_init(&group->applicants);
-    ccan_list_add_tail(&group_task_of(current_task(s))->groups, &group->node);
+    ccan_list_add_tail(&group_task_of(group->owner)->groups, &group->node);
     return group;
 }
 
 static VALUE
 group_run(VALUE limit)
 {
-    struct group *group = group_new(current_scheduler(), NUM2SIZET(limit));
+    struct group *group = group_new(current_scheduler() ? current_scheduler() : group_host(), NUM2SIZET(limit));
     VALUE self = group->self;
     int state;
     VALUE result = rb_protect(rb_yield, self, &state), error = vm_errinfo(GET_EC());
@@ -115,7 +127,9 @@ group_limit_argument(int argc, const VALUE *argv)
  *  raised go to Fiber::BuiltinScheduler#on_error, or are printed.
  *
  *  On a thread with no scheduler, the built-in one is installed for the block.
- *  Under any other, this raises FiberError.
+ *  Under any other, the members run on the thread of Thread::Light.scheduler, as
+ *  light threads do. The block is then not cancelled: a member's error comes from
+ *  the block's next Fiber::Group#schedule, or at its end.
  */
 static VALUE
 fiber_s_group(int argc, VALUE *argv, VALUE klass)
@@ -125,8 +139,8 @@ fiber_s_group(int argc, VALUE *argv, VALUE klass)
     if (!rb_block_given_p()) rb_raise(rb_eArgError, "Fiber.group needs a block");
     if (NIL_P(front)) groups_of(scheduler_of(rb_fiber_scheduler_set(rb_builtin_scheduler_new())))->temporary = true;
 
-    if (!scheduler_behind_front()) rb_raise(eFiberError, "Fiber.group needs the built-in scheduler, but this thread has %"PRIsVALUE, rb_obj_class(front));
-    return groups_of(current_scheduler())->temporary ? group_run_temporary(current_scheduler(), limit) : group_run(limit);
+    if (!scheduler_behind_front() && !group_host) rb_raise(eFiberError, "Fiber.group needs the built-in scheduler, but this thread has %"PRIsVALUE, rb_obj_class(front));
+    return current_scheduler() && groups_of(current_scheduler())->temporary ? group_run_temporary(current_scheduler(), limit) : group_run(limit);
 }
 
 /*
@@ -139,13 +153,16 @@ fiber_s_group(int argc, VALUE *argv, VALUE klass)
  *  A member may schedule more. If all of them are waiting to do so, or for each
  *  other's end, one is let through above the limit, since none could end otherwise.
  *
- *  Raises FiberError after the group has ended, and on another thread.
+ *  Any thread may call this. The member runs on the group's thread, so the call
+ *  waits until that lets its fibers run. Raises FiberError after the group has ended.
  */
 static VALUE
 group_schedule(int argc, VALUE *argv, VALUE self)
 {
     if (!rb_block_given_p()) rb_raise(rb_eArgError, "Fiber::Group#schedule needs a block");
-    return group_admit(RTYPEDDATA_DATA(self), argc, argv, rb_keyword_given_p());
+
+    struct group *group = RTYPEDDATA_DATA(self);
+    return (group->scheduler == current_scheduler() ? group_admit : group_admit_from_afar)(group, rb_block_proc(), argc, argv, rb_keyword_given_p());
 }
 
 /*

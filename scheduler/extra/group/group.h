@@ -13,6 +13,9 @@
  *
  * Leaving OPEN cancels the members, and FAILED cancels the block too.
  *
+ * A *guest* is a group whose block runs under another scheduler, and so on another thread
+ * than its members. The main task of theirs owns it, and its block cannot be cancelled.
+ *
  * To *cancel* is to raise Fiber::Group::Cancel in a *scope*: a whole task, or a
  * group's block. A task that ends by it has the value nil. cancel.c sees to it that:
  *
@@ -80,6 +83,7 @@ struct group {
     struct ccan_list_node node; /* in the owner's list */
     enum group_state state;
     struct cancel_scope block;
+    bool guest;
     bool dropped;  /* its block is suspended, and the scheduler is closing */
     bool bereaved; /* it has lost members or an error, by the end of its owner */
 
@@ -119,6 +123,8 @@ struct group_layer {
 };
 
 static struct attachment group_attachment;
+
+static inline void group_set_host(struct scheduler *(*host)(void));
 
 static inline struct group_layer *
 groups_of(const struct scheduler *s)

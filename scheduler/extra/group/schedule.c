@@ -6,7 +6,7 @@ group_reaches_p(const struct group *group, const struct task *task)
 {
     for (; task && !task_main_p(task); task = group_owner_of(task)) {
         if (group_task_of(task)->group == group) return true;
-        if (group->state == GROUP_FAILED && group->owner && group_owner_of(task) == group->owner) return true;
+        if (group->state == GROUP_FAILED && !group->guest && group->owner && group_owner_of(task) == group->owner) return true;
     }
     return false;
 }
@@ -15,7 +15,7 @@ static void
 group_check_open(struct group *group)
 {
     if (group->state == GROUP_ENDED) rb_raise(eFiberError, "the group has ended");
-    if (group->scheduler != current_scheduler()) rb_raise(eFiberError, scheduler_installed_p(group->scheduler) ? "the group belongs to another thread" : "the group's scheduler is closed");
+    if (group->scheduler != current_scheduler()) group_refuse_closed();
     if (LIKELY(group->state == GROUP_OPEN)) return;
 
     struct task *task = current_task(group->scheduler);
@@ -129,6 +129,7 @@ ticket_call(RB_BLOCK_CALL_FUNC_ARGLIST(first, ticket))
 
 struct admission {
     struct group *group;
+    VALUE block;
     int argc;
     const VALUE *argv;
     int kw_splat;
@@ -142,7 +143,7 @@ admission_through_override(VALUE argument)
     const struct group *group = admission->group;
     struct scheduler *s = group->scheduler;
 
-    admission->ticket = rb_obj_hide(rb_ary_new_from_args(4, group->self, rb_block_proc(), INT2FIX(group->state), SIZET2NUM(last_task_serial(s))));
+    admission->ticket = rb_obj_hide(rb_ary_new_from_args(4, group->self, admission->block, INT2FIX(group->state), SIZET2NUM(last_task_serial(s))));
 
     VALUE block = rb_proc_new(ticket_call, admission->ticket);
     VALUE fiber = rb_funcall_with_block_kw(scheduler_front(s), rb_intern("fiber"), admission->argc, admission->argv, block, admission->kw_splat);
@@ -165,12 +166,12 @@ admission_end(VALUE argument)
     return Qnil;
 }
 
-/* Runs the caller's block as a member, and returns its fiber. */
+/* Runs `block` as a member, and returns its fiber. */
 static VALUE
-group_admit(struct group *group, int argc, const VALUE *argv, int kw_splat)
+group_admit(struct group *group, VALUE block, int argc, const VALUE *argv, int kw_splat)
 {
     struct scheduler *s = group->scheduler;
-    struct admission admission = {group, argc, argv, kw_splat};
+    struct admission admission = {group, block, argc, argv, kw_splat};
 
     if (s == current_scheduler()) task_pace(s);
     group_check_open(group);
@@ -185,11 +186,51 @@ group_admit(struct group *group, int argc, const VALUE *argv, int kw_splat)
     enum ruby_tag_type state;
 
     /* Nothing else runs between the promise of a place and the enrolment. */
-    VM_PROTECT(ec, state, task = scheduler_new_task(s, argc, argv, kw_splat));
+    VM_PROTECT(ec, state, task = scheduler_new_task(s, block, argc, argv, kw_splat));
     if (state != TAG_NONE) {
         admission_end((VALUE)&admission);
         EC_JUMP_TAG(ec, state);
     }
     group_enrol(group, task);
     return task_launch(task);
+}
+
+static VALUE
+admission_run(VALUE argument)
+{
+    const struct admission *admission = (struct admission *)argument;
+
+    return rb_assoc_new(group_admit(admission->group, admission->block, admission->argc, admission->argv, admission->kw_splat), Qnil);
+}
+
+static VALUE
+admission_refused(VALUE unused, VALUE error)
+{
+    return rb_assoc_new(Qnil, error);
+}
+
+/* `request` is the group and the block. Returns the member's fiber and nil, or nil and an error. */
+static VALUE
+admission_errand(RB_BLOCK_CALL_FUNC_ARGLIST(first, request))
+{
+    struct admission admission = {RTYPEDDATA_DATA(RARRAY_AREF(request, 0)), RARRAY_AREF(request, 1), argc, argv, rb_keyword_given_p()};
+
+    vm_check_interrupts_blocking(GET_EC()); /* the caller may have given up already */
+    return rb_rescue2(admission_run, (VALUE)&admission, admission_refused, Qnil, rb_eException, (VALUE)0);
+}
+
+/* As group_admit, on another thread than the group's. */
+static VALUE
+group_admit_from_afar(struct group *group, VALUE block, int argc, const VALUE *argv, int kw_splat)
+{
+    if (group->state == GROUP_ENDED) rb_raise(eFiberError, "the group has ended");
+
+    VALUE answer = errand_run(group, rb_proc_new(admission_errand, rb_assoc_new(group->self, block)), argc, argv, kw_splat);
+
+    if (NIL_P(answer)) group_refuse_closed();
+    if (NIL_P(RARRAY_AREF(answer, 1))) return RARRAY_AREF(answer, 0);
+
+    /* A guest's block cannot be cancelled, so this is where it hears of a failure. */
+    rb_exc_raise(group->guest && group->failed_fiber ? failure_error(task_of_fiber(group->failed_fiber)) : RARRAY_AREF(answer, 1));
+    UNREACHABLE_RETURN(Qnil);
 }

@@ -6,6 +6,7 @@
  * the other threads, and its scheduler then kills the tasks.
  */
 
+#include "scheduler/extra/identity/identity.h"
 #include "scheduler/extra/light/light.h"
 #include "scheduler/extra/light/light_vm.h"
 #include "scheduler/extra/slice/slice.h"
@@ -31,7 +32,8 @@ host_if_serving(void)
 {
     struct scheduler *s = scheduler_of(rb_ractor_local_storage_value(host_key));
 
-    return s && scheduler_installed_p(s) && rb_builtin_scheduler_hidden_p(scheduler_thread(s)) ? s : NULL;
+    if (!s || !scheduler_installed_p(s)) return NULL;
+    return rb_builtin_scheduler_hidden_p(scheduler_thread(s)) && vm_status(scheduler_thread(s)) != THREAD_KILLED ? s : NULL;
 }
 
 /* Whether the only other thread is a host with nothing to run. */
@@ -126,16 +128,16 @@ host_start(struct scheduler *s)
 static struct scheduler *
 host_scheduler(void)
 {
-    struct scheduler *s = host_if_serving();
+    struct scheduler *s;
 
-    if (LIKELY(s)) return s;
+    while (UNLIKELY((s = host_if_serving()) == NULL)) {
+        /* This calls #initialize, during which another thread may get there first. */
+        VALUE scheduler = rb_builtin_scheduler_new();
 
-    /* This calls #initialize, during which another thread may get there first. */
-    VALUE scheduler = rb_builtin_scheduler_new();
-
-    if (!host_if_serving()) host_start(scheduler_of(scheduler));
-    RB_GC_GUARD(scheduler);
-    return host_if_serving();
+        if (!host_if_serving()) host_start(scheduler_of(scheduler));
+        RB_GC_GUARD(scheduler);
+    }
+    return s;
 }
 
 static void

@@ -5,6 +5,7 @@
  * errors go the way of a thread's, and not that of a scheduled fiber's.
  */
 
+#include "scheduler/extra/identity/identity.h"
 #include "scheduler/extra/light/host.c"
 
 static VALUE cLight;
@@ -33,6 +34,8 @@ light_body(RB_BLOCK_CALL_FUNC_ARGLIST(unused, thread))
 static VALUE
 light_launch(VALUE thread)
 {
+    rb_thread_light_prepare(rb_thread_ptr(thread));
+
     VALUE body = rb_proc_new(light_body, thread);
     struct scheduler *s = host_scheduler();
     struct task *task = task_new(s, body, 0, NULL, RB_NO_KEYWORDS);
@@ -47,7 +50,6 @@ light_launch(VALUE thread)
 static VALUE
 light_refuse(VALUE thread, VALUE error)
 {
-    vm_set_status(rb_thread_ptr(thread), THREAD_KILLED);
     if (RTEST(rb_obj_is_kind_of(error, rb_eThreadError))) rb_exc_raise(error);
     rb_raise(rb_eThreadError, "can't create Thread: %"PRIsVALUE, error);
     UNREACHABLE_RETURN(Qnil);

@@ -10,6 +10,7 @@ rb_thread_t *rb_thread_host_new(VALUE (*function)(void *));
 void rb_thread_host_reveal(rb_thread_t *host, const rb_thread_t *heir);
 void rb_thread_host_raise_in_main(VALUE error);
 
+void rb_thread_light_prepare(rb_thread_t *light);
 void rb_thread_light_attach(rb_thread_t *light, rb_execution_context_t *base);
 VALUE rb_thread_light_run(VALUE thread);
 VALUE rb_thread_light_wake_joiners(VALUE thread);

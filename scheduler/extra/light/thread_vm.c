@@ -37,6 +37,16 @@ rb_thread_host_raise_in_main(VALUE error)
     rb_threadptr_raise(GET_RACTOR()->threads.main, 1, &error);
 }
 
+/* Until it is attached it is dead, as a thread is that could not be started. */
+void
+rb_thread_light_prepare(rb_thread_t *light)
+{
+    light->status = THREAD_KILLED;
+
+    /* A key that is created later gets its room only in the threads of the Ractor's list. */
+    if (!light->specific_storage) light->specific_storage = ZALLOC_N(void *, RB_INTERNAL_THREAD_SPECIFIC_KEY_MAX);
+}
+
 /* Turns a Thread that was about to get a native thread into that of the task at `base`. */
 void
 rb_thread_light_attach(rb_thread_t *light, rb_execution_context_t *base)
@@ -50,6 +60,7 @@ rb_thread_light_attach(rb_thread_t *light, rb_execution_context_t *base)
     light->root_fiber = base->fiber_ptr;
     light->host = base->thread_ptr;
     light->identity = NULL;
+    light->status = THREAD_RUNNABLE;
     light->sched.malloc_stack = true; /* there is none to give back */
     light->pending_interrupt_mask_stack = Qfalse;
 }
@@ -119,6 +130,9 @@ rb_thread_light_run(VALUE thread)
         ruby_stop(0);
     }
     light->last_status = error;
+
+    /* A thread's outcome is final from here on, but the task has a frame left, and so a check for interrupts. */
+    light->ec->interrupt_mask |= PENDING_INTERRUPT_MASK;
     return UNDEF_P(value) ? Qnil : value;
 }
 

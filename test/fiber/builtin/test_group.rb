@@ -46,6 +46,7 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
   end
 
   def test_refuses_another_scheduler
+    omit "the members run beside the light threads" if defined?(Thread::Light)
     other = Class.new { %i[block unblock io_wait kernel_sleep].each { |hook| define_method(hook) { |*| nil } } }.new
     with_scheduler(other) { assert_raise_with_message(FiberError, /needs the built-in scheduler/) { Fiber.group { flunk } } }
   end
@@ -310,6 +311,41 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
     end
   end
 
+  def test_another_thread_schedules
+    assert_anywhere([[[1], 2, :stored, true], :late]) do |log|
+      own = Thread.current.native_thread_id
+      Fiber.group do |group|
+        member = Thread.new do
+          Fiber[:key] = :stored
+          group.schedule([1], key: 2) { |list, key:| [list, key, Fiber[:key], Thread.current.native_thread_id == own] }
+        end
+        log << member.value.value
+        Thread.new { group.schedule { sleep(0.01) && (log << :late) } }.join
+      end
+    end
+  end
+
+  def test_another_thread_waits_for_a_place_and_may_give_up
+    assert_anywhere([Timeout::Error, :first, :third]) do |log|
+      gate = Thread::Queue.new
+      Fiber.group(limit: 1) do |group|
+        group.schedule { gate.pop || (log << :first) }
+        log << Thread.new { outcome { Timeout.timeout(0.02) { group.schedule { log << :second } } } }.value
+        third = Thread.new { group.schedule { log << :third } }
+        gate.close
+        third.join
+      end
+    end
+  end
+
+  def test_a_member_from_another_thread_fails_the_group
+    assert_anywhere([IOError]) do |log|
+      thread = nil
+      log << outcome { Fiber.group { |group| (thread = Thread.new { outcome { group.schedule { raise IOError } } }) && sleep } }
+      thread.join
+    end
+  end
+
   def test_bad_use
     in_thread do
       assert_raise(ArgumentError) { Fiber.group }
@@ -322,10 +358,10 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
       ended = Fiber.group do |group|
         assert_raise(ArgumentError) { group.schedule }
         assert_raise(TypeError) { group.dup }
-        assert_equal FiberError, Thread.new { outcome { group.schedule { nil } } }.value
         group
       end
       assert_raise_with_message(FiberError, /has ended/) { ended.schedule { flunk } }
+      assert_equal FiberError, Thread.new { outcome { ended.schedule { nil } } }.value
       assert_nil ended.cancel
     end
   end

@@ -99,7 +99,7 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
       reader, writer = pipe
       threads = Thread.list
       calls = Array.new(200) { start { Bug::Scheduler.offload(reader.fileno) } }
-      added = Thread.list - threads
+      added = (Thread.list - threads).map(&:native_thread_id) - [Thread.current.native_thread_id]
       calls.each_slice(2) { |_, call| call.cancel || call.value }
       writer.write("x")
       [added, calls.map(&:value).tally]

@@ -2,7 +2,7 @@
 
 # However a group is left, which in the storm is often by Timeout, no member may outlive it.
 class Stress
-  outings fan_out: 30, fail_a_group: 20, race: 300, background: 20, branch: 20
+  outings fan_out: 30, fail_a_group: 20, race: 300, background: 20, branch: 20, schedule_from_thread: 10
 
   private
 
@@ -48,6 +48,19 @@ class Stress
       grow.call(2).value
     end
     check leaves == 4, "a group lost a member's member"
+  end
+
+  # In the storm, the group may have been left by the time that the thread asks.
+  def schedule_from_thread
+    audited_group(limit: pick([nil, 1])) do |_, start|
+      start.call { nap } if toss
+      member = on_thread do
+        shielded { start.call { (toss || nap) && :value } }
+      rescue FiberError
+        nil
+      end
+      check member.pop&.value == :value, "a member from another thread was lost"
+    end
   end
 
   def fail_a_group
