@@ -42,6 +42,16 @@ class TestProfilers < NativeTest
     assert_includes result.to_firefox, "second_worker"
   end
 
+  test "Vernier gives each light thread its own work and its own wait" do
+    threads = nil
+    result = Vernier.profile(interval: 100) do
+      threads = [Thread::Light.new { first_worker { compute(2_000_000) } }, Thread::Light.new { second_worker { sleep 0.05 } }].each(&:join)
+    end
+    rows = result.threads.values_at(*threads.map(&:object_id))
+    assert_equal([%w[first_worker], %w[second_worker]], rows.map { |row| workers_in(result, row[:samples]).uniq })
+    Thread::Light.scheduler.thread.kill.join
+  end
+
   compare "gvltools sees each strand wait for the GVL" do
     GVLTools::LocalTimer.enable
     requests = Thread::Queue.new

@@ -36,12 +36,19 @@ identity_refresh(const struct task *task)
     if (!task_interrupt_queued_p(task, RUBY_FATAL_TASK_KILLED)) vm_mark_dying(identity_of(task)->thread);
 }
 
+/* Its Thread dies, by `error` unless that is nil. A second time changes nothing. */
 static void
-identity_end(struct scheduler *s, struct task *task)
+identity_end_by(const struct task *task, VALUE error)
 {
     rb_thread_t *identity = identity_of(task)->thread;
 
-    if (identity && vm_status(identity) != THREAD_KILLED) rb_thread_task_identity_end(identity, task_value(task), failure_error(task));
+    if (identity && vm_status(identity) != THREAD_KILLED) rb_thread_task_identity_end(identity, task_value(task), error);
+}
+
+static void
+identity_end(struct scheduler *s, struct task *task)
+{
+    identity_end_by(task, failure_error(task));
 }
 
 /* Makes it if need be. */

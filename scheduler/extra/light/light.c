@@ -43,6 +43,7 @@ light_launch(VALUE thread)
     rb_thread_light_attach(rb_thread_ptr(thread), task_base(task));
     identity_assign(task, rb_thread_ptr(thread));
     task_enqueue(s, task);
+    rb_thread_light_announce(rb_thread_ptr(thread), RUBY_INTERNAL_THREAD_EVENT_STARTED);
     return thread;
 }
 
@@ -77,7 +78,22 @@ light_settled(struct scheduler *s, struct task *task)
     vm_light_finish(light, task_value(task), error);
     if (!NIL_P(error)) task_clean_up(task, rb_thread_light_alarm_main, vm_thread_object(light));
     while (vm_joined_p(light)) task_clean_up(task, rb_thread_light_wake_joiners, vm_thread_object(light));
-    rb_thread_task_identity_end(light, task_value(task), error);
+    identity_end_by(task, error);
+}
+
+/* To a profiler that follows the GVL, a light thread has that from one switch to the next. */
+static void
+light_switching(struct scheduler *s, struct task *to)
+{
+    if (LIKELY(!rb_thread_light_followed_p())) return;
+
+    const struct task *from = current_task(s);
+
+    if (light_of(from)) rb_thread_light_announce(light_of(from), task_life(from) == TASK_DONE ? RUBY_INTERNAL_THREAD_EVENT_EXITED : RUBY_INTERNAL_THREAD_EVENT_SUSPENDED);
+    if (!light_of(to)) return;
+
+    rb_thread_light_announce(light_of(to), RUBY_INTERNAL_THREAD_EVENT_READY);
+    rb_thread_light_announce(light_of(to), RUBY_INTERNAL_THREAD_EVENT_RESUMED);
 }
 
 /* The joiners are gone with their threads. */
@@ -86,6 +102,7 @@ light_forked(struct scheduler *s, struct task *survivor)
 {
     const struct task *task;
 
+    scheduler_ignore(s, MOMENT_SWITCHING, light_switching);
     scheduler_ignore(s, MOMENT_TASK_SETTLED, light_settled);
     EACH_TASK(s, task) {
         if (light_of(task)) vm_forget_joiners(light_of(task));
@@ -95,6 +112,7 @@ light_forked(struct scheduler *s, struct task *survivor)
 static void
 light_observe(struct scheduler *s)
 {
+    scheduler_observe(s, MOMENT_SWITCHING, light_switching);
     scheduler_observe(s, MOMENT_TASK_SETTLED, light_settled);
     scheduler_observe(s, MOMENT_FORKED, light_forked);
 }

@@ -15,6 +15,8 @@ void rb_thread_light_attach(rb_thread_t *light, rb_execution_context_t *base);
 VALUE rb_thread_light_run(VALUE thread);
 VALUE rb_thread_light_wake_joiners(VALUE thread);
 VALUE rb_thread_light_alarm_main(VALUE thread);
+bool rb_thread_light_followed_p(void);
+void rb_thread_light_announce(rb_thread_t *light, rb_event_flag_t event);
 
 static inline bool
 vm_runs_function_p(const rb_thread_t *th, VALUE (*function)(void *))

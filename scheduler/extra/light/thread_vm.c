@@ -158,3 +158,16 @@ rb_thread_light_alarm_main(VALUE thread)
     if (light_ends_program_p(error) || vm_aborts_p(light)) rb_thread_host_raise_in_main(error);
     return Qnil;
 }
+
+/* Whether anybody has called rb_internal_thread_add_event_hook. */
+bool
+rb_thread_light_followed_p(void)
+{
+    return rb_internal_thread_event_hooks;
+}
+
+void
+rb_thread_light_announce(rb_thread_t *light, rb_event_flag_t event)
+{
+    RB_INTERNAL_THREAD_HOOK(event, light);
+}

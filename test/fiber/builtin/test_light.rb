@@ -222,6 +222,21 @@ class TestBuiltinSchedulerLight < LightThreadTest
     RUBY
   end
 
+  def test_a_profiler_hears_when_it_runs
+    assert_program_like_a_thread(<<~RUBY, ["started ready resumed suspended ready resumed exited"])
+      require "-test-/thread/instrumentation"
+      Bug::ThreadInstrumentation.register_callback(false)
+      gate = Queue.new
+      thread = T.new { gate.pop }
+      sleep 0.01 until thread.stop?
+      gate.close
+      thread.join
+      sleep 0.05
+      events = Bug::ThreadInstrumentation.unregister_callback.filter_map { |owner, event| event if owner == thread }
+      puts [*events.first(4), *events.grep_v(:suspended).last(3)].join(" ")
+    RUBY
+  end
+
   def test_it_is_collected_and_survives_the_collector
     assert_program_like_a_thread(<<~RUBY, %w[true true])
       gate = Queue.new
