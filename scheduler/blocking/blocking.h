@@ -27,10 +27,11 @@ struct nogvl_points {
     /* May make a call that is not marked as safe for a worker. */
     void (*unmarked)(struct scheduler *, struct nogvl_call *);
 
-    /* What a worker needs of the caller's native thread: NULL, or memory for free(3).
-     * `exchange` gets that on the worker, before the call and again after it. */
+    /* What goes with the call from one native thread to another. `lend` takes that from the caller's,
+     * or returns NULL. `exchange` swaps it with what the calling thread has. `reclaim` ends the loan. */
     void *(*lend)(void);
     void (*exchange)(void *lent);
+    void (*reclaim)(void *lent);
 };
 
 static inline struct nogvl_points *nogvl_points(void);

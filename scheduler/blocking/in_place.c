@@ -15,6 +15,7 @@ struct rb_builtin_call {
     void *(*function)(void *);
     void *data;
     rb_hrtime_t deadline;
+    rb_hrtime_t grace_end; /* 0 until it has had a deadline */
     bool made;
     void *(*callback)(void *); /* the last that it made, if any */
     bool struck; /* under the alarm's lock */
@@ -115,6 +116,19 @@ alarm_stop(struct alarm *alarm)
     alarm_await_worker(alarm);
 }
 
+/* When its task's first Timeout is to interrupt the call. No other thread changes those, so this needs no GVL. */
+static rb_hrtime_t
+in_place_deadline(struct rb_builtin_call *call)
+{
+    rb_hrtime_t deadline = vm_in_handler_p(GET_EC()) ? NO_DEADLINE : timeouts_deadline(call->task);
+
+    if (deadline == NO_DEADLINE) return deadline;
+
+    if (!call->grace_end) call->grace_end = deadline_after(ALARM_GRACE);
+    return deadline > call->grace_end ? deadline : call->grace_end;
+}
+
+/* A callback may have rescued a Timeout, or yielded and been resumed by another task. */
 void
 rb_builtin_scheduler_call_resume(struct rb_builtin_call *call)
 {
@@ -123,7 +137,10 @@ rb_builtin_scheduler_call_resume(struct rb_builtin_call *call)
     if (!scheduler_installed_p(s)) return; /* the callback has forked */
 
     in_place_of(s)->call = call;
-    if (call->deadline != NO_DEADLINE && !call->struck) alarm_set(&in_place_of(s)->alarm, call);
+    call->task = current_task(s);
+    call->deadline = in_place_deadline(call);
+    call->struck = false;
+    if (call->deadline != NO_DEADLINE) alarm_set(&in_place_of(s)->alarm, call);
 }
 
 static void
@@ -172,18 +189,6 @@ in_place_run(void *argument)
     return result;
 }
 
-/* When the current task's first Timeout is to interrupt a call that begins now. */
-static rb_hrtime_t
-in_place_deadline(const struct task *task)
-{
-    rb_hrtime_t deadline = vm_in_handler_p(GET_EC()) ? NO_DEADLINE : timeouts_deadline(task);
-
-    if (deadline == NO_DEADLINE) return deadline;
-
-    rb_hrtime_t soonest = deadline_after(ALARM_GRACE);
-    return deadline > soonest ? deadline : soonest;
-}
-
 /* Does as rb_nogvl, but leaves the check for interrupts after the call to the caller. */
 static void *
 in_place_call(struct rb_builtin_call *call, rb_unblock_function_t *unblock, void *unblock_data, int flags)
@@ -191,10 +196,8 @@ in_place_call(struct rb_builtin_call *call, rb_unblock_function_t *unblock, void
     VALUE scheduler = scheduler_object(call->scheduler);
     void *result;
 
-    call->task = current_task(call->scheduler);
     do {
         if (!(flags & RB_NOGVL_INTR_FAIL)) RUBY_VM_CHECK_INTS(GET_EC());
-        call->deadline = in_place_deadline(call->task);
         result = rb_nogvl(in_place_run, call, unblock, unblock_data, flags | RB_NOGVL_BRIEF | RB_NOGVL_INTR_FAIL);
     } while (!call->made && !(flags & RB_NOGVL_INTR_FAIL));
 

@@ -24,7 +24,6 @@ struct nogvl_job {
     struct offload offload;
     const struct nogvl_call *call;
     sigset_t signal_mask;
-    void *lent;
 };
 
 static void *
@@ -44,7 +43,7 @@ nogvl_run(void *argument)
     struct nogvl_job *job = argument;
     sigset_t own_mask;
 
-    if (job->lent) nogvl_extras.exchange(job->lent);
+    if (job->offload.lent) nogvl_extras.exchange(job->offload.lent);
     pthread_sigmask(SIG_SETMASK, &job->signal_mask, &own_mask);
     errno = 0;
 
@@ -52,7 +51,7 @@ nogvl_run(void *argument)
     int error = errno;
 
     pthread_sigmask(SIG_SETMASK, &own_mask, NULL);
-    if (job->lent) nogvl_extras.exchange(job->lent);
+    if (job->offload.lent) nogvl_extras.exchange(job->offload.lent);
     errno = error;
     return result;
 }
@@ -67,20 +66,33 @@ nogvl_offload(struct scheduler *s, struct nogvl_call *call)
     *offload = (struct offload){.scheduler = s, .activity = "offload", .target = Qnil, .unblock = call->unblock, .unblock_data = call->unblock_data, .foreign = true};
     job.call = call;
     pthread_sigmask(SIG_BLOCK, NULL, &job.signal_mask);
-    job.lent = nogvl_extras.lend ? nogvl_extras.lend() : NULL;
+    offload->lent = nogvl_extras.lend ? nogvl_extras.lend() : NULL;
+    if (offload->lent) offload->exchange = nogvl_extras.exchange;
 
     call->made = offload_submit(offload, nogvl_run, &job) == 0;
     int state = call->made ? offload_finish(offload) : 0;
 
-    free(job.lent);
+    if (offload->lent) nogvl_extras.reclaim(offload->lent);
     if (!call->made) return;
-    if (state && (offload->abandoned || !(call->flags & RB_NOGVL_INTR_FAIL))) rb_jump_tag(state);
+    if (state && (offload->abandoned || offload->job.lost || !(call->flags & RB_NOGVL_INTR_FAIL))) rb_jump_tag(state);
+    if (offload->job.lost) rb_raise(rb_eThreadError, "can't return to a C function after fork: its worker thread is in the parent process");
 
-    /* Such a caller checks for interrupts itself, and takes NULL for "not called". */
+    /* Such a caller checks for interrupts itself. */
     if (state) offload_postpone(offload, state, false);
     call->callback = offload->callback;
-    call->outcome.result = offload->job.started ? offload->job.result : NULL;
+    call->outcome.result = offload->job.result;
     call->outcome.saved_errno = offload->job.error;
+}
+
+/* Whether a callback might yield from this fiber, as an Enumerator's does. It may never be resumed,
+ * so no worker may use its stack. Ruby's own methods make no such callbacks. Inside a worker's
+ * callback a call must go to that worker all the same, which may hold the library's lock. */
+static inline bool
+nogvl_may_be_left_p(const struct scheduler *s)
+{
+    const rb_execution_context_t *ec = GET_EC();
+
+    return UNLIKELY(ec != task_base(current_task(s))) && !offload_serving_p(current_task(s)) && vm_in_extension_p(ec, scheduler_object(s));
 }
 
 /* Leaves the check for interrupts after the call to the caller. */
@@ -150,7 +162,8 @@ nogvl_dispatch(VALUE front, void *(*function)(void *), void *data, rb_unblock_fu
 
     if (flags & RB_NOGVL_BRIEF || scheduler_blocking_p(s)) return Qundef;
 
-    if (flags & RB_NOGVL_OFFLOAD_SAFE) nogvl_perform(s, &call);
+    if (nogvl_may_be_left_p(s)) nogvl_in_place(s, &call);
+    else if (flags & RB_NOGVL_OFFLOAD_SAFE) nogvl_perform(s, &call);
     else if (nogvl_extras.unmarked) nogvl_extras.unmarked(s, &call);
     if (!call.made && timeouts_deadline(current_task(s)) != NO_DEADLINE) nogvl_in_place(s, &call);
     if (!call.made) return Qundef;

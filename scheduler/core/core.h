@@ -366,16 +366,21 @@ struct offload {
     rb_hrtime_t deadline; /* when to interrupt it; 0 for never */
     bool foreign;         /* it is any C function, and may call back into Ruby */
     jmp_buf *escape;      /* a foreign call sets this on the worker */
+    void (*exchange)(void *lent); /* if set, the worker and the task each call it before and after a callback */
+    void *lent;
 
     /* To be read when it has finished. */
     struct pool_job job;
     void *(*callback)(void *); /* the last that it made, if any */
     bool abandoned;            /* a callback has raised, and the worker has left the call by `escape` */
 
+    struct task *task;
     struct task_wait *wait;
-    bool cancelling, done;
+    enum job_state seen; /* what the task last knew the job to be */
+    bool cancelling;
+    bool unblocked;     /* `unblock` has been called since the last reason to */
     bool error_pending; /* the next callback is to find `error` among its interrupts */
-    bool error_taken;   /* a callback has caught it, so the C function will raise it by itself */
+    bool error_taken;   /* a callback has caught it, so it is the C function's business */
     VALUE error;        /* what interrupted the wait */
     VALUE errinfo;      /* the fiber's, as the callbacks have left it for rb_jump_tag */
 };

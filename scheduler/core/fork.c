@@ -41,7 +41,7 @@ fork_replace_main(struct scheduler *s, struct task *survivor)
     s->main->shields = s->main->abortable_shields = 0;
     s->main->locals.interrupts = s->main->locals.masks = Qfalse;
     s->main->announced = Qundef;
-    s->main->serving = NULL;
+    s->main->serving = s->main->calling = NULL;
     survivor->wait = NULL;
 }
 

@@ -17,13 +17,40 @@ rb_builtin_scheduler_make_room(bool refused)
     return rb_pool_make_room(refused);
 }
 
+/* NULL unless the caller is a worker in a foreign call. */
+static struct offload *
+offload_of_worker(void)
+{
+    struct pool_job *job = rb_pool_current_job();
+
+    return job && job->may_call_back ? ccan_container_of(job, struct offload, job) : NULL;
+}
+
 enum rb_builtin_worker
 rb_builtin_scheduler_worker_state(void)
 {
-    const struct pool_job *job = rb_pool_current_job();
+    struct offload *offload = offload_of_worker();
 
-    if (!job || !job->may_call_back) return RB_BUILTIN_NO_WORKER;
-    return rb_pool_stopped_p(job) ? RB_BUILTIN_WORKER_INTERRUPTED : RB_BUILTIN_WORKER_RUNNING;
+    if (!offload) return RB_BUILTIN_NO_WORKER;
+    return rb_pool_stopped_p(&offload->job) ? RB_BUILTIN_WORKER_INTERRUPTED : RB_BUILTIN_WORKER_RUNNING;
+}
+
+/* rb_thread_current where there is no Ruby thread. */
+VALUE
+rb_builtin_scheduler_worker_thread(void)
+{
+    const struct offload *offload = offload_of_worker();
+
+    if (!offload) return Qnil;
+
+    RUBY_ATOMIC_SET(offload->task->knows_thread, 1);
+    return vm_thread_object(offload->scheduler->thread);
+}
+
+static inline void
+offload_exchange(const struct offload *offload)
+{
+    if (offload && offload->exchange) offload->exchange(offload->lent);
 }
 
 /* A worker has no Ruby thread, so the task that waits for it makes the call. If that
@@ -31,11 +58,14 @@ rb_builtin_scheduler_worker_state(void)
 bool
 rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result)
 {
-    if (!rb_pool_call_back(function, data, result)) return false;
+    const struct offload *offload = offload_of_worker();
 
-    const struct offload *offload = ccan_container_of(rb_pool_current_job(), struct offload, job);
-    if (offload->abandoned) longjmp(*offload->escape, 1);
-    return true;
+    offload_exchange(offload);
+    bool called = rb_pool_call_back(function, data, result);
+    offload_exchange(offload);
+
+    if (offload && offload->abandoned) longjmp(*offload->escape, 1);
+    return called;
 }
 
 /* Counts a call that has gone to a worker. */
@@ -73,25 +103,23 @@ offload_run_interrupted_callback(VALUE argument)
 {
     struct offload *offload = (struct offload *)argument;
     rb_thread_t *th = GET_THREAD();
-    VALUE masks = rb_ary_dup(vm_masks(th));
     int state;
 
-    offload->error_pending = false;
-    if (rb_ary_entry(masks, -1) == mask_everything) rb_ary_pop(vm_masks(th));
     rb_ary_unshift(vm_interrupts(th), offload->error);
     vm_recheck_interrupts(th, GET_EC());
 
     VALUE result = rb_protect(offload_run_callback, (VALUE)&offload->job, &state);
-    rb_ary_replace(vm_masks(th), masks);
+    if (state) rb_jump_tag(state);
+
     offload->error_taken = !RARRAY_LEN(vm_interrupts(th)) || RARRAY_AREF(vm_interrupts(th), 0) != offload->error;
     if (!offload->error_taken) rb_ary_shift(vm_interrupts(th));
-    if (state) rb_jump_tag(state);
     return result;
 }
 
-static void
-offload_serve_callback(struct offload *offload)
+static VALUE
+offload_serve_callback(VALUE argument)
 {
+    struct offload *offload = (struct offload *)argument;
     struct pool_job *job = &offload->job;
     struct task *task = offload->scheduler->current;
     struct offload *outer = task->serving;
@@ -99,15 +127,19 @@ offload_serve_callback(struct offload *offload)
 
     task->serving = offload;
     if (!offload->error_pending) offload->callback = job->callback;
+    offload_exchange(offload);
 
     VALUE result = offload->error_pending ? rb_protect(offload_run_interrupted_callback, (VALUE)offload, &state) : rb_protect(offload_run_callback, (VALUE)job, &state);
 
+    offload_exchange(offload);
     task->serving = outer;
+    offload->seen = JOB_RUNNING;
     offload->abandoned = state;
     if (state) offload->unblock = NULL; /* there will be no call left to stop */
     rb_pool_answer(job, state ? NULL : (void *)result);
     if (state) rb_jump_tag(state);
     offload->errinfo = vm_errinfo(GET_EC());
+    return Qnil;
 }
 
 static void
@@ -118,8 +150,8 @@ offload_request_stop(struct offload *offload)
     }
     else {
         rb_pool_stop(&offload->job);
-        if (offload->unblock) offload->unblock(offload->unblock_data);
-        offload->unblock = NULL;
+        if (offload->unblock && !offload->unblocked) offload->unblock(offload->unblock_data);
+        offload->unblocked = true;
     }
 }
 
@@ -128,9 +160,11 @@ static void
 offload_cancel(struct offload *offload)
 {
     offload->cancelling = true;
+    if (offload->foreign) offload->unblocked = false;
     if (offload->wait) wait_wake(offload->scheduler, offload->wait, WAIT_WOKEN);
 }
 
+/* Until the job is done, or calls back. */
 static VALUE
 offload_await(VALUE argument)
 {
@@ -138,17 +172,13 @@ offload_await(VALUE argument)
     struct scheduler *s = offload->scheduler;
     rb_hrtime_t delay = FIRST_RETRY_DELAY;
 
-    for (enum job_state state; (state = rb_pool_state(&offload->job, offload->grace)) != JOB_DONE;) {
+    while ((offload->seen = rb_pool_state(&offload->job, offload->grace)) == JOB_RUNNING) {
         struct task_wait wait = wait_new_event(s, offload->activity, offload->target, offload->deadline ? offload->deadline : NO_DEADLINE);
 
         offload->grace = 0;
-        if (state == JOB_CALLING) {
-            offload_serve_callback(offload);
-            continue;
-        }
         if (offload->cancelling) {
             offload_request_stop(offload);
-            wait.deadline = offload->unblock ? deadline_after(delay) : NO_DEADLINE;
+            wait.deadline = offload->unblock == RUBY_UBF_IO ? deadline_after(delay) : NO_DEADLINE;
             delay = earlier(delay * 2, LAST_RETRY_DELAY);
         }
 
@@ -156,7 +186,6 @@ offload_await(VALUE argument)
         if (wait_park(s, &wait) == WAIT_TIMED_OUT) offload->cancelling = true;
         offload->wait = NULL;
     }
-    offload->done = true;
     return Qnil;
 }
 
@@ -174,6 +203,8 @@ static int
 offload_finish(struct offload *offload)
 {
     struct scheduler *s = offload->scheduler;
+    struct task *task = s->current;
+    struct offload *outer = task->calling;
     rb_execution_context_t *ec = GET_EC();
     VALUE scheduler = s->self;
     int state = 0;
@@ -182,27 +213,33 @@ offload_finish(struct offload *offload)
     s->job_count++;
     offload_count(s);
     offload->errinfo = vm_errinfo(ec);
+    offload->seen = JOB_RUNNING;
+    if (offload->foreign) task->calling = offload;
 
     vm_pin(ec);
-    while (!offload->done) {
-        int interruption; /* after the first, only from a trap handler or a callback */
+    while (offload->seen != JOB_DONE) {
+        bool calls_back = offload->seen == JOB_CALLING;
+        int interruption; /* while one is kept, only from a trap handler or a callback */
 
-        rb_protect(state ? offload_await_shielded : offload_await, (VALUE)offload, &interruption);
+        rb_protect(calls_back ? offload_serve_callback : state ? offload_await_shielded : offload_await, (VALUE)offload, &interruption);
+
+        /* Once a callback has dealt with what stopped the call, that goes on as if it were new. */
+        if (offload->error_taken) state = 0;
+        if (calls_back && !state) offload->cancelling = offload->error_pending = offload->error_taken = false;
         if (!interruption) continue;
 
         state = interruption;
         offload->wait = NULL;
-        offload->cancelling = true;
-        offload->error_taken = false;
+        offload_cancel(offload);
         offload->error = vm_errinfo(ec);
         vm_set_errinfo(ec, offload->errinfo);
         offload->error_pending = offload->foreign && (state == TAG_RAISE || offload->error == RUBY_FATAL_TASK_KILLED);
     }
     vm_unpin(ec);
 
+    task->calling = outer;
     s->job_count--;
     RB_GC_GUARD(scheduler);
-    if (offload->error_taken) state = 0;
     vm_set_errinfo(ec, state ? offload->error : offload->errinfo);
     return state;
 }
@@ -233,7 +270,8 @@ static int
 offload_submit(struct offload *offload, void *(*function)(void *), void *data)
 {
     offload->job = (struct pool_job){.function = function, .data = data, .inbox = offload->scheduler->inbox, .may_call_back = offload->foreign};
-    offload->cancelling = offload->error_pending = offload->error_taken = offload->done = false;
+    offload->cancelling = offload->error_pending = offload->error_taken = offload->unblocked = false;
+    offload->task = offload->scheduler->current;
 
     /* A library may hold a lock across its callback that only the same thread can take again. */
     struct offload *outer = offload->foreign ? offload->scheduler->current->serving : NULL;

@@ -37,6 +37,8 @@ struct task {
     enum task_life life;
     VALUE value;             /* of its block; nil unless that has returned */
     struct offload *serving; /* the job whose callback it is running, if any */
+    struct offload *calling; /* the innermost foreign one that it has under way, if any */
+    rb_atomic_t knows_thread; /* it has called rb_thread_current */
 };
 
 struct timer {

@@ -137,6 +137,13 @@ sync_unblock(struct scheduler *s, VALUE blocker, const rb_execution_context_t *e
     return true;
 }
 
+/* Whether it waits for a worker that is in a C function, and not for one of its callbacks. */
+static inline bool
+sync_in_worker_p(const struct task *task)
+{
+    return task->calling && task->calling->wait;
+}
+
 /* What Thread#wakeup does to a thread. */
 static void
 sync_wake_task(struct task *task)
@@ -146,6 +153,7 @@ sync_wake_task(struct task *task)
 
     if (task == s->preempted.task) s->preempted.woken = true;
     if (wait && wait_unblockable_p(wait)) wait_wake(s, wait, WAIT_WOKEN);
+    if (sync_in_worker_p(task)) offload_cancel(task->calling);
 }
 
 static inline rb_hrtime_t
@@ -216,26 +224,44 @@ sync_unblock_fiber(VALUE front, VALUE blocker, VALUE fiber)
     return RBOOL(sync_unblock(s, blocker, ec, false));
 }
 
-static bool
-sync_wake_in_extension(struct task *task)
+/* C code has called rb_thread_current, perhaps to have the task woken by that name. */
+void
+rb_builtin_scheduler_thread_asked(rb_thread_t *th)
 {
-    const struct task_wait *wait = task->wait;
-    bool asleep = wait && (wait->kind == WAIT_SLEEP || wait->kind == WAIT_CONDITION) && NIL_P(wait->target) && vm_in_extension_p(wait->ec, task->scheduler->self);
-
-    if (asleep) sync_wake_task(task);
-    return asleep;
+    RUBY_ATOMIC_SET(vm_scheduler(th)->current->knows_thread, 1);
 }
 
-/* An extension has only the real thread's name for a task that it has put to sleep.
- * So its wake-up is for all such tasks. Returns whether there was one. */
+/* ConditionVariable and Monitor sleep in Ruby's own Mutex#sleep, and so do not count. */
+static bool
+sync_in_extension_p(const struct task *task)
+{
+    const struct task_wait *wait = task->wait;
+    const struct scheduler *s = task->scheduler;
+
+    if (!wait) return task == task_holding_thread(s) && s->thread != GET_THREAD() && vm_in_extension_p(task_running_fiber(task), s->self);
+    return (wait->kind == WAIT_SLEEP || wait->kind == WAIT_CONDITION || sync_in_worker_p(task)) && vm_in_extension_p(wait->ec, s->self);
+}
+
+/* An extension has only the real thread's name for a task. So its wake-up is for each that has
+ * asked for that name and waits in an extension. The main program has the name by right, and is
+ * spared only if nothing points to it. Returns whether the current task is among those meant. */
 static bool
 sync_wake_extensions(struct scheduler *s)
 {
     struct task *task;
-    bool found = sync_wake_in_extension(s->main);
+    bool found = false, current = false;
 
-    ccan_list_for_each(&s->live, task, live_node) found |= sync_wake_in_extension(task);
-    return found;
+    ccan_list_for_each(&s->live, task, live_node) {
+        if (!RUBY_ATOMIC_LOAD(task->knows_thread) || !sync_in_extension_p(task)) continue;
+
+        sync_wake_task(task);
+        found = true;
+        current |= task == s->current;
+    }
+    if (found && !RUBY_ATOMIC_LOAD(s->main->knows_thread) && !sync_in_extension_p(s->main)) return current;
+
+    sync_wake_task(s->main);
+    return current || s->current == s->main;
 }
 
 /* The VM wakes a thread by setting its status, which is not the preempted task's now.
@@ -248,7 +274,9 @@ rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)
     const struct task *holder = task_holding_thread(s);
 
     if (by_name && (holder == s->main || !holder->shields || !vm_fiber_blocking_p(task_running_fiber(holder)))) {
-        if (!vm_in_extension_p(GET_EC(), s->self) || !sync_wake_extensions(s)) sync_wake_task(s->main);
+        if (vm_in_extension_p(GET_EC(), s->self)) return !sync_wake_extensions(s);
+
+        sync_wake_task(s->main);
         return s->current != s->main;
     }
     if (holder == s->preempted.task) s->preempted.woken = true;

@@ -110,7 +110,8 @@ static void
 job_begin(struct pool_job *job, struct pool_worker *worker)
 {
     job->state = JOB_RUNNING;
-    job->started = job->stopped = job->interrupted = job->listed = false;
+    job->started = job->lost = job->interrupted = job->listed = false;
+    job->stopped = 0;
     job->generation = pool.generation;
     job->worker = worker;
     job->result = (void *)-1;
@@ -145,6 +146,7 @@ job_refresh(struct pool_job *job)
 {
     if (job->generation == pool.generation) return;
 
+    job->lost |= job->state != JOB_DONE;
     job->state = JOB_DONE;
     job->listed = false;
 }
@@ -157,13 +159,14 @@ worker_assign(struct pool_worker *worker, struct pool_job *job)
     pthread_cond_signal(&worker->signal);
 }
 
+/* `outer` is the job that it goes back to, if any. */
 static void
-worker_run(struct pool_worker *worker)
+worker_run(struct pool_worker *worker, struct pool_job *outer)
 {
     struct pool_job *job = worker->job;
     bool detached = job->detached;
 
-    if (!job->interrupted) {
+    if (!job->interrupted || job->may_call_back) {
         job->started = true;
         pthread_mutex_unlock(&pool.lock);
 
@@ -178,7 +181,7 @@ worker_run(struct pool_worker *worker)
         }
     }
 
-    worker->job = NULL;
+    worker->job = outer;
     if (!detached) job_report(job, JOB_DONE);
 }
 
@@ -210,7 +213,7 @@ pool_worker_main(void *argument)
     pthread_mutex_lock(&pool.lock);
     worker->thread = pthread_self();
     do {
-        worker_run(worker);
+        worker_run(worker, NULL);
     } while (worker_rest(worker));
     pthread_mutex_unlock(&pool.lock);
     if (worker->dismissed) return NULL;
@@ -305,9 +308,7 @@ rb_pool_fulfil(struct pool_job *job)
 void
 rb_pool_stop(struct pool_job *job)
 {
-    pthread_mutex_lock(&pool.lock);
-    job->stopped = true;
-    pthread_mutex_unlock(&pool.lock);
+    RUBY_ATOMIC_SET(job->stopped, 1);
 }
 
 void
@@ -315,7 +316,8 @@ rb_pool_interrupt(struct pool_job *job)
 {
     pthread_mutex_lock(&pool.lock);
     job_refresh(job);
-    job->stopped = job->interrupted = true;
+    rb_pool_stop(job);
+    job->interrupted = true;
     if (job->state == JOB_RUNNING && job->started) pthread_kill(job->worker->thread, pool.signal);
     pthread_mutex_unlock(&pool.lock);
 }
@@ -346,12 +348,9 @@ rb_pool_current_job(void)
 }
 
 bool
-rb_pool_stopped_p(const struct pool_job *job)
+rb_pool_stopped_p(struct pool_job *job)
 {
-    pthread_mutex_lock(&pool.lock);
-    bool stopped = job->stopped;
-    pthread_mutex_unlock(&pool.lock);
-    return stopped;
+    return RUBY_ATOMIC_LOAD(job->stopped);
 }
 
 bool
@@ -370,8 +369,7 @@ rb_pool_call_back(void *(*function)(void *), void *data, void **result)
     job_report(job, JOB_CALLING);
     while (job->state == JOB_CALLING) {
         if (worker->job == job) pthread_cond_wait(&worker->signal, &pool.lock);
-        if (worker->job != job) worker_run(worker);
-        worker->job = job;
+        if (worker->job != job) worker_run(worker, job);
     }
     *result = job->callback_value;
     pthread_mutex_unlock(&pool.lock);
@@ -385,6 +383,7 @@ rb_pool_answer(struct pool_job *job, void *result)
     job_refresh(job);
     if (job->state == JOB_CALLING) {
         job_unlist(job);
+        RUBY_ATOMIC_SET(job->stopped, 0);
         job->callback_value = result;
         job->state = JOB_RUNNING;
         pthread_cond_signal(&job->worker->signal);

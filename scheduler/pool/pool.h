@@ -20,6 +20,7 @@
 #include <stdint.h>
 
 #include "ccan/list/list.h"
+#include "ruby/atomic.h"
 
 struct pool_inbox;
 struct pool_worker;
@@ -35,10 +36,11 @@ struct pool_job { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped b
     void *data;
     struct pool_inbox *inbox; /* or NULL */
     bool detached;            /* `function` frees the job, and nobody waits for it */
-    bool may_call_back;       /* the pool only keeps this, for whoever asks rb_pool_current_job */
+    bool may_call_back;       /* it is any C function, so it has no way to fail unstarted */
 
     /* To be read when it is DONE. One that was interrupted before it started fails with EINTR. */
     bool started;
+    bool lost; /* this is a forked child, and the parent has the worker */
     int error;
     void *result;
 
@@ -51,7 +53,8 @@ struct pool_job { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped b
     unsigned int generation;
     struct pool_worker *worker;
     struct ccan_list_node node;
-    bool stopped, interrupted, listed;
+    rb_atomic_t stopped; /* may be read without the lock */
+    bool interrupted, listed;
 };
 
 /* Returns 0 or an errno. Workers are interrupted with `signal`, whose handler must do nothing. */
@@ -70,9 +73,9 @@ int rb_pool_submit_within(struct pool_job *job, struct pool_job *outer);
 void rb_pool_expect(struct pool_job *job);
 void rb_pool_fulfil(struct pool_job *job);
 
-/* Only leaves a note, which the job may look at. */
+/* Only leaves a note, until the next answer. The job may look at it, also in a signal handler. */
 void rb_pool_stop(struct pool_job *job);
-bool rb_pool_stopped_p(const struct pool_job *job);
+bool rb_pool_stopped_p(struct pool_job *job);
 
 /* Also makes the job's system call fail. That misses one that has yet to begin, so repeat it. */
 void rb_pool_interrupt(struct pool_job *job);

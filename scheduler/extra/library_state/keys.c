@@ -111,6 +111,7 @@ library_add_libxml2(void *handle)
 }
 
 #define KEYS_FORESEEN 8
+#define MOST_KEYS 1024 /* glibc's limit, which is the highest */
 
 /* The keys that would be made next, in order. Each system gives out the first that is free. */
 static int
@@ -126,14 +127,15 @@ library_foresee_keys(pthread_key_t *keys, int wanted)
 void *
 rb_builtin_scheduler_load_extension(void *(*load)(const char *), const char *path)
 {
-    static pthread_key_t judged_below; /* an extension may load others */
+    /* An extension may load others, whose keys are not its own. So each key has the number of the last load that made it. */
+    static unsigned int loads, makers[MOST_KEYS];
+    unsigned int number = ++loads;
     pthread_key_t before[KEYS_FORESEEN], first, next;
 
     /* musl goes on from the last key that it has given out, hence the second look. */
     int count = library_foresee_keys(before, KEYS_FORESEEN);
     bool foreseen = count && library_foresee_keys(&first, 1);
 
-    judged_below = 0;
     void *handle = load(path);
 
     if (!foreseen || !library_foresee_keys(&next, 1) || next <= first) return handle;
@@ -142,14 +144,17 @@ rb_builtin_scheduler_load_extension(void *(*load)(const char *), const char *pat
     bool libxml2 = dlsym(handle, "xmlSetStructuredErrorFunc");
 
     if (libxml2) library_add_libxml2(handle);
-    if (libxml2 || library_keyed_p(handle, path)) {
-        for (pthread_key_t key = first > judged_below ? first : judged_below; key < next; key++) {
-            bool was_free = key > before[count - 1];
 
-            for (int i = 0; i < count; i++) was_free |= key == before[i];
-            if (was_free) library_slot_add((struct library_slot){.key = key});
-        }
+    bool keyed = libxml2 || library_keyed_p(handle, path);
+
+    for (pthread_key_t key = first; key < next && key < MOST_KEYS; key++) {
+        bool was_free = key > before[count - 1];
+
+        for (int i = 0; i < count; i++) was_free |= key == before[i];
+        if (!was_free || makers[key] > number) continue;
+
+        makers[key] = number;
+        if (keyed) library_slot_add((struct library_slot){.key = key});
     }
-    judged_below = next;
     return handle;
 }

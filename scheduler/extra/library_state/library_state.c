@@ -79,40 +79,6 @@ library_values_set(const struct library_values *state, rb_atomic_t count)
     }
 }
 
-/* A worker uses a task's keys during a call that it makes for that task, so that the
- * library knows its callbacks. For a key that the task has not used, it has its own. */
-struct library_loan {
-    uint64_t lent; /* a bit for each slot */
-    struct library_values state;
-};
-
-static void *
-library_lend(void)
-{
-    struct library_loan loan = {0}, *copy;
-
-    if (!library_slot_count || !library_values_get(&loan.state)) return NULL;
-
-    for (rb_atomic_t i = 0; i < loan.state.count; i++) loan.lent |= (uint64_t)(!library_slots[i].variable && loan.state.values[i]) << i;
-    if (!(copy = malloc(sizeof(loan)))) rb_memerror();
-    *copy = loan;
-    return copy;
-}
-
-static void
-library_exchange_loan(void *argument)
-{
-    struct library_loan *loan = argument;
-
-    for (rb_atomic_t i = 0; i < loan->state.count; i++) {
-        void *value = library_slot_get(&library_slots[i]);
-
-        if (!(loan->lent >> i & 1)) continue;
-        library_slot_set(&library_slots[i], loan->state.values[i]);
-        loan->state.values[i] = value;
-    }
-}
-
 static void *
 library_values_adopt(void *argument)
 {
@@ -136,6 +102,46 @@ library_values_destroy(struct library_values *state)
 
     if (keyed && pthread_create(&thread, NULL, library_values_adopt, state) == 0) pthread_detach(thread);
     else free(state);
+}
+
+/* A task's keys go to the worker that makes a call for it, and come back for each callback.
+ * A value is never in two places, since the library may free it and set another. */
+static void
+library_exchange(void *argument)
+{
+    struct library_values *loan = argument;
+
+    for (rb_atomic_t i = 0; i < loan->count; i++) {
+        if (library_slots[i].variable) continue;
+
+        void *value = pthread_getspecific(library_slots[i].key);
+
+        if (value != loan->values[i]) pthread_setspecific(library_slots[i].key, loan->values[i]);
+        loan->values[i] = value;
+    }
+}
+
+static void *
+library_lend(void)
+{
+    rb_atomic_t count = RUBY_ATOMIC_LOAD(library_slot_count);
+
+    if (!count) return NULL;
+
+    struct library_values *loan = calloc(1, sizeof(*loan));
+
+    if (!loan) rb_memerror();
+    loan->count = count;
+    library_exchange(loan);
+    return loan;
+}
+
+/* What is left over was set meanwhile by a trap handler or a finalizer. */
+static void
+library_reclaim(void *loan)
+{
+    library_exchange(loan);
+    library_values_destroy(loan);
 }
 
 static void
@@ -196,5 +202,6 @@ Init_scheduler_library_state(void)
 
     library_attachment = module_attach(&module);
     nogvl_points()->lend = library_lend;
-    nogvl_points()->exchange = library_exchange_loan;
+    nogvl_points()->exchange = library_exchange;
+    nogvl_points()->reclaim = library_reclaim;
 }

@@ -28,7 +28,7 @@ struct slow_calls {
 };
 
 struct slow_caller {
-    bool inside_call_in_place;
+    bool inside_call_in_place; /* on its first fiber; any other may be left in the middle of one */
 };
 
 static struct attachment slow_calls_attachment;
@@ -108,11 +108,12 @@ slow_call_in_place(struct scheduler *s, struct nogvl_call *call)
 {
     rb_execution_context_t *ec = GET_EC();
     struct task *task = current_task(s);
+    const bool first = ec == task_base(task);
     enum ruby_tag_type state;
 
-    slow_caller_of(task)->inside_call_in_place = true;
+    if (first) slow_caller_of(task)->inside_call_in_place = true;
     VM_PROTECT(ec, state, nogvl_in_place(s, call));
-    slow_caller_of(task)->inside_call_in_place = false;
+    if (first) slow_caller_of(task)->inside_call_in_place = false;
     if (state != TAG_NONE) EC_JUMP_TAG(ec, state);
 }
 
