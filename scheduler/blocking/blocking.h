@@ -17,18 +17,18 @@ struct nogvl_call {
     int flags;
 
     bool made;
-    bool unchecked;            /* for interrupts since it was made */
+    bool unchecked;            /* the caller still has to check for interrupts */
     void *(*callback)(void *); /* the last that it made into Ruby, if any */
     struct rb_fiber_scheduler_blocking_operation_state outcome;
 };
 
 /* Where an extra can take part. Each may be NULL. */
 struct nogvl_points {
-    /* May make a call that is not marked as safe for a worker. */
+    /* Gets each call without RB_NOGVL_OFFLOAD_SAFE, and may make it. */
     void (*unmarked)(struct scheduler *, struct nogvl_call *);
 
-    /* What goes with the call from one native thread to another. `lend` takes that from the caller's,
-     * or returns NULL. `exchange` swaps it with what the calling thread has. `reclaim` ends the loan. */
+    /* `lend` takes from the caller's native thread what has to go with the call, or returns NULL.
+     * `exchange` swaps that with what the calling thread has. `reclaim` ends the loan. */
     void *(*lend)(void);
     void (*exchange)(void *lent);
     void (*reclaim)(void *lent);
