@@ -51,7 +51,6 @@ bool rb_builtin_scheduler_task_interrupt(struct rb_execution_context_struct *ec,
 bool rb_builtin_scheduler_redirect_interrupt(struct rb_thread_struct *th, VALUE error);
 bool rb_builtin_scheduler_check_interrupts(struct rb_thread_struct *th, bool signals, bool invited);
 void rb_builtin_scheduler_interrupts_checked(struct rb_thread_struct *th);
-void rb_builtin_scheduler_thread_asked(struct rb_thread_struct *th); /* async-signal-safe */
 bool rb_builtin_scheduler_thread_woken(struct rb_thread_struct *th, bool by_name);
 VALUE rb_builtin_scheduler_shield(VALUE (*function)(VALUE), VALUE argument, bool abortable);
 
@@ -64,7 +63,7 @@ rb_pid_t rb_builtin_scheduler_fork_to_exec(rb_pid_t (*fork)(void));
 
 /* Workers. These need no GVL. The first returns false unless it is called on a worker. */
 bool rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result);
-VALUE rb_builtin_scheduler_worker_thread(void); /* async-signal-safe, as is the next */
+VALUE rb_builtin_scheduler_thread_current(void); /* async-signal-safe, as is the next */
 enum rb_builtin_worker {RB_BUILTIN_NO_WORKER, RB_BUILTIN_WORKER_RUNNING, RB_BUILTIN_WORKER_INTERRUPTED};
 enum rb_builtin_worker rb_builtin_scheduler_worker_state(void);
 #define RB_BUILTIN_SCHEDULER_ON_WORKER_P() (RB_BUILTIN_SCHEDULER_IN_USE_P() && !ruby_thread_from_native() && rb_builtin_scheduler_worker_state())

@@ -128,7 +128,8 @@ in_place_deadline(struct rb_builtin_call *call)
     return deadline > call->grace_end ? deadline : call->grace_end;
 }
 
-/* A callback may have rescued a Timeout, or yielded and been resumed by another task. */
+/* Starts watching the call, again after each callback. That may have rescued a Timeout,
+ * or yielded and been resumed by another task. */
 void
 rb_builtin_scheduler_call_resume(struct rb_builtin_call *call)
 {

@@ -35,16 +35,21 @@ rb_builtin_scheduler_worker_state(void)
     return rb_pool_stopped_p(&offload->job) ? RB_BUILTIN_WORKER_INTERRUPTED : RB_BUILTIN_WORKER_RUNNING;
 }
 
-/* rb_thread_current where there is no Ruby thread. */
+/* rb_thread_current, on any native thread and in any signal handler. The caller may keep the
+ * answer to have its task woken by it, so that task is noted for sync_wake_extensions. */
 VALUE
-rb_builtin_scheduler_worker_thread(void)
+rb_builtin_scheduler_thread_current(void)
 {
-    const struct offload *offload = offload_of_worker();
+    const rb_execution_context_t *ec = rb_current_execution_context(false);
+    const struct offload *offload = ec ? NULL : offload_of_worker();
 
-    if (!offload) return Qnil;
+    if (!ec && !offload) return Qnil;
 
-    RUBY_ATOMIC_SET(offload->task->knows_thread, 1);
-    return vm_thread_object(offload->scheduler->thread);
+    const rb_thread_t *th = ec ? vm_thread(ec) : offload->scheduler->thread;
+    struct task *task = offload ? offload->task : vm_scheduler(th) ? vm_scheduler(th)->current : NULL;
+
+    if (task && !RUBY_ATOMIC_LOAD(task->knows_thread)) RUBY_ATOMIC_SET(task->knows_thread, 1);
+    return vm_thread_object(th);
 }
 
 static inline void

@@ -223,14 +223,8 @@ sync_unblock_fiber(VALUE front, VALUE blocker, VALUE fiber)
     return RBOOL(sync_unblock(s, blocker, ec, false));
 }
 
-/* C code has called rb_thread_current, perhaps to have the task woken by that name. */
-void
-rb_builtin_scheduler_thread_asked(rb_thread_t *th)
-{
-    RUBY_ATOMIC_SET(vm_scheduler(th)->current->knows_thread, 1);
-}
-
-/* ConditionVariable and Monitor sleep in Ruby's own Mutex#sleep, and so do not count. */
+/* Whether it is in an extension's sleep or C call, which a wake-up would end.
+ * ConditionVariable and Monitor sleep in Ruby's own Mutex#sleep, and so do not count. */
 static bool
 sync_in_extension_p(const struct task *task)
 {
@@ -241,9 +235,16 @@ sync_in_extension_p(const struct task *task)
     return (wait->kind == WAIT_SLEEP || wait->kind == WAIT_CONDITION || sync_in_worker_p(task)) && vm_in_extension_p(wait->ec, s->self);
 }
 
-/* An extension has only the real thread's name for a task. So its wake-up is for each that has
- * asked for that name and waits in an extension. The main program has the name by right, and is
- * spared only if nothing points to it. Returns whether the current task is among those meant. */
+/* Whether the main program can do without a wake-up that may have been for another task. C code can
+ * have its Thread without asking, as from Thread.main. So only a wait that ends by itself is spared. */
+static bool
+sync_spares_main_p(struct task *main)
+{
+    return main->wait && main->wait->deadline != NO_DEADLINE && !RUBY_ATOMIC_LOAD(main->knows_thread) && !sync_in_extension_p(main);
+}
+
+/* An extension wakes a task by the real thread, which is all that rb_thread_current gave it. So wake
+ * each that has called that and waits in an extension. Returns whether the current task was woken. */
 static bool
 sync_wake_extensions(struct scheduler *s)
 {
@@ -257,7 +258,7 @@ sync_wake_extensions(struct scheduler *s)
         found = true;
         current |= task == s->current;
     }
-    if (found && !RUBY_ATOMIC_LOAD(s->main->knows_thread) && !sync_in_extension_p(s->main)) return current;
+    if (found && sync_spares_main_p(s->main)) return current;
 
     sync_wake_task(s->main);
     return current || s->current == s->main;
@@ -266,6 +267,7 @@ sync_wake_extensions(struct scheduler *s)
 /* The VM is about to wake `th` by setting its status. If a task has been preempted, that status
  * is not its own, so note the wake-up for it. `by_name` is Thread#wakeup or rb_thread_wakeup.
  * Those mean the main program, unless a blocking fiber is in IO#close, which is woken that way.
+ * An extension's call may also mean other tasks.
  * Returns whether the VM has nothing more to do. */
 bool
 rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)

@@ -70,6 +70,14 @@ class TestFFI < NativeTest
       assert_equal [[NUMBERS, NUMBERS]] * 4, results.map(&:value)
     end
 
+    compare "an Enumerator pauses in a callback of #{kind}" do
+      results = strands(2) do
+        steps = Enumerator.new { |out| sort(function, 2) { out << :compared } }
+        [steps.next, sort(function), loop { steps.next }]
+      end
+      assert_equal [[:compared, NUMBERS, [1, 2]]] * 2, results.map(&:value)
+    end
+
     compare "Timeout in a callback of #{kind} leaves the other calls alone" do
       gate = Thread::Queue.new
       # ffi raises only the last callback's error, and two numbers take one callback.

@@ -29,6 +29,14 @@ bug_wait_for(VALUE self, VALUE seconds)
     return Qnil;
 }
 
+/* Pushes the caller's thread onto `waiters` and sleeps, as a condition variable written in C does. */
+static VALUE
+bug_mutex_sleep(VALUE self, VALUE mutex, VALUE waiters)
+{
+    rb_ary_push(waiters, rb_thread_current());
+    return rb_mutex_sleep(mutex, Qnil);
+}
+
 static VALUE
 bug_wait_for_single_fd(VALUE self, VALUE fd, VALUE events, VALUE seconds)
 {
@@ -271,6 +279,7 @@ void
 Init_builtin_scheduler_calls(VALUE module)
 {
     rb_define_module_function(module, "wait_for", bug_wait_for, 1);
+    rb_define_module_function(module, "mutex_sleep", bug_mutex_sleep, 2);
     rb_define_module_function(module, "wait_for_single_fd", bug_wait_for_single_fd, 3);
     rb_define_module_function(module, "fd_select", bug_fd_select, 2);
     rb_define_module_function(module, "close", bug_close, 1);

@@ -5,6 +5,7 @@
 #include "ruby/thread.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 static pthread_key_t key;
 static rb_atomic_t destroyed;
@@ -40,6 +41,32 @@ bug_set_key(VALUE self, VALUE number)
     return number;
 }
 
+static void *
+key_yield(void *number)
+{
+    rb_yield(SIZET2NUM((size_t)number));
+    return NULL;
+}
+
+static void *
+key_replace(void *number)
+{
+    void *before = pthread_getspecific(key);
+
+    pthread_setspecific(key, number);
+    rb_thread_call_with_gvl(key_yield, before);
+    before = pthread_getspecific(key);
+    pthread_setspecific(key, (void *)((size_t)before + 1));
+    return before;
+}
+
+/* Without the GVL: sets the key and yields what it was. Then adds 1 to it, and returns what it was before that. */
+static VALUE
+bug_replace_key(VALUE self, VALUE number)
+{
+    return SIZET2NUM((size_t)rb_nogvl(key_replace, (void *)NUM2SIZET(number), NULL, NULL, RB_NOGVL_OFFLOAD_SAFE));
+}
+
 /* The sum of the numbers that the destructor has been given. */
 static VALUE
 bug_destroyed(VALUE self)
@@ -53,6 +80,13 @@ Init_builtin_scheduler_keys(VALUE module)
     int error = pthread_key_create(&key, key_destroy);
 
     if (error) rb_syserr_fail(error, "pthread_key_create");
+
+    /* The first makes keys of its own, and the second none. */
+    if (getenv("BUG_SCHEDULER_LOADS_OTHERS")) {
+        rb_require("openssl.so");
+        rb_require("fcntl.so");
+    }
+    rb_define_module_function(module, "replace_key", bug_replace_key, 1);
     rb_define_module_function(module, "key", bug_key, 0);
     rb_define_module_function(module, "key_in_worker", bug_key_in_worker, 0);
     rb_define_module_function(module, "key=", bug_set_key, 1);

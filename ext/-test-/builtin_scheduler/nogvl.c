@@ -211,6 +211,96 @@ bug_native_thread(VALUE self, VALUE interruptible)
 }
 
 static void *
+asking_work(void *unused)
+{
+    while (!rb_thread_interrupted(rb_thread_current())) poll(NULL, 0, 1);
+    return NULL;
+}
+
+/* As `watchful`, but it asks for its thread without the GVL. */
+static VALUE
+bug_asking(VALUE self)
+{
+    rb_nogvl(asking_work, NULL, NULL, NULL, RB_NOGVL_OFFLOAD_SAFE);
+    return Qnil;
+}
+
+static volatile VALUE sampled_thread;
+
+static void
+sample_thread(int number)
+{
+    sampled_thread = rb_thread_current(); /* NOLINT(bugprone-signal-handler): profilers do */
+}
+
+static void *
+sampled_work(void *unused)
+{
+    pthread_kill(pthread_self(), SIGPROF);
+    return NULL;
+}
+
+/* What rb_thread_current tells a profiler's signal handler in the middle of a call. */
+static VALUE
+bug_sampled_thread(VALUE self)
+{
+    struct sigaction before;
+
+    sampled_thread = Qnil;
+    sigaction(SIGPROF, &(struct sigaction){.sa_handler = sample_thread}, &before);
+    rb_nogvl(sampled_work, NULL, NULL, NULL, RB_NOGVL_OFFLOAD_SAFE);
+    sigaction(SIGPROF, &before, NULL);
+    return sampled_thread;
+}
+
+struct patient_call {
+    rb_atomic_t unblocked;
+    VALUE block;
+};
+
+static void *
+patient_work(void *argument)
+{
+    struct patient_call *call = argument;
+
+    do {
+        while (!RUBY_ATOMIC_EXCHANGE(call->unblocked, 0)) poll(NULL, 0, 1);
+    } while (!NIL_P(call->block) && RTEST((VALUE)rb_thread_call_with_gvl(call_proc, (void *)call->block)));
+    return NULL;
+}
+
+static void
+patient_unblock(void *argument)
+{
+    RUBY_ATOMIC_SET(((struct patient_call *)argument)->unblocked, 1);
+}
+
+static VALUE
+patient_rescue(VALUE log, VALUE error)
+{
+    return rb_ary_push(log, rb_obj_class(error));
+}
+
+/* Checks for interrupts, and only logs the first error. */
+static VALUE
+patient_callback(RB_BLOCK_CALL_FUNC_ARGLIST(unused, log))
+{
+    if (RARRAY_LEN(log)) careful_check(Qnil);
+    else rb_rescue2(careful_check, Qnil, patient_rescue, log, rb_eException, (VALUE)0);
+    return Qtrue;
+}
+
+/* Waits until its unblock function is called. With a `log` it then calls back, and waits again. */
+static VALUE
+bug_patient(VALUE self, VALUE log, VALUE marked)
+{
+    struct patient_call call = {.block = NIL_P(log) ? Qnil : rb_proc_new(patient_callback, log)};
+
+    rb_nogvl(patient_work, &call, patient_unblock, &call, RTEST(marked) ? RB_NOGVL_OFFLOAD_SAFE : 0);
+    return Qnil;
+}
+
+static void *
 mask_work(void *mask)
 {
     pthread_sigmask(SIG_BLOCK, NULL, mask);
@@ -238,5 +328,8 @@ Init_builtin_scheduler_nogvl(VALUE module)
     rb_define_module_function(module, "watchful", bug_watchful, 1);
     rb_define_module_function(module, "repeating", bug_repeating, 2);
     rb_define_module_function(module, "native_thread", bug_native_thread, 1);
+    rb_define_module_function(module, "asking", bug_asking, 0);
+    rb_define_module_function(module, "sampled_thread", bug_sampled_thread, 0);
+    rb_define_module_function(module, "patient", bug_patient, 2);
     rb_define_module_function(module, "blocks_signals?", bug_blocks_signals, 0);
 }

@@ -99,8 +99,10 @@ rb_builtin_scheduler_identity_interrupt(rb_thread_t *th, VALUE error)
 
     if (error == RUBY_FATAL_THREAD_KILLED) task_kill(task);
     else if (!NIL_P(error)) task_interrupt(task, error);
-    else if (task != current_task(task_scheduler(task))) sync_wake_task(task);
-    else vm_wake(scheduler_thread(task_scheduler(task))); /* it may be asleep in a blocking fiber */
+    else sync_wake_task(task);
+
+    /* It may be asleep in a blocking fiber, or in a call in place. */
+    if (NIL_P(error) && task == current_task(task_scheduler(task))) vm_wake(scheduler_thread(task_scheduler(task)));
 }
 
 VALUE

@@ -111,6 +111,7 @@ library_exchange(void *argument)
 {
     struct library_values *loan = argument;
 
+    loan->count = RUBY_ATOMIC_LOAD(library_slot_count); /* a callback may have loaded an extension */
     for (rb_atomic_t i = 0; i < loan->count; i++) {
         if (library_slots[i].variable) continue;
 
@@ -124,14 +125,11 @@ library_exchange(void *argument)
 static void *
 library_lend(void)
 {
-    rb_atomic_t count = RUBY_ATOMIC_LOAD(library_slot_count);
-
-    if (!count) return NULL;
+    if (!RUBY_ATOMIC_LOAD(library_slot_count)) return NULL;
 
     struct library_values *loan = calloc(1, sizeof(*loan));
 
     if (!loan) rb_memerror();
-    loan->count = count;
     library_exchange(loan);
     return loan;
 }

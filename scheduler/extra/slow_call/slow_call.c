@@ -29,7 +29,7 @@ struct slow_calls {
 };
 
 struct slow_caller {
-    bool inside_call_in_place; /* on its first fiber; any other may be left in the middle of one */
+    bool inside_call_in_place; /* its first fiber is, which resumes all its others; those may pause in a call, and do not count */
 };
 
 static struct attachment slow_calls_attachment;

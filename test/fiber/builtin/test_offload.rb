@@ -72,6 +72,79 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
     assert_like_threads([Timeout::Error] * 2) { [false, true].map { |marked| outcome { Timeout.timeout(0.01) { Bug::Scheduler.watchful(marked) } } } }
   end
 
+  def test_a_worker_may_ask_for_its_thread
+    assert_program_like_threads(<<~RUBY, ["[Timeout::Error, true]"])
+      require "-test-/builtin_scheduler"
+      p [outcome { Timeout.timeout(0.01) { Bug::Scheduler.asking } }, Bug::Scheduler.sampled_thread.equal?(Bug::Scheduler.current_thread)]
+    RUBY
+  end
+
+  { "in_place" => false, "in_a_worker" => true }.each do |place, marked|
+    define_method("test_a_second_timeout_reaches_a_call_#{place}") do
+      assert_like_threads([EOFError, [IOError]]) do
+        log = []
+        [outcome { Timeout.timeout(0.3, EOFError) { Timeout.timeout(0.05, IOError) { Bug::Scheduler.patient(log, marked) } } }, log]
+      end
+    end
+
+    define_method("test_a_kill_reaches_a_call_#{place}_after_a_rescued_timeout") do
+      assert_like_threads([nil, [IOError]]) do
+        log = []
+        call = start do
+          runner = Fiber.scheduler ? Fiber.current : Thread.current
+          Thread.new do
+            sleep 0.01 while log.empty?
+            sleep 0.01
+            runner.kill
+          end
+          Timeout.timeout(0.05, IOError) { Bug::Scheduler.patient(log, marked) }
+        end
+        [call.value, log]
+      end
+    end
+  end
+
+  def test_an_enumerator_may_pause_in_a_callback
+    assert_like_threads([1, 2, 3, StopIteration]) do
+      count = 0
+      numbers = Enumerator.new { |out| Bug::Scheduler.repeating(3, true) { out << (count += 1) } }
+      Array.new(4) { outcome { numbers.next } }
+    end
+  end
+
+  def test_a_timeout_reaches_a_call_that_was_paused_before_it_began
+    assert_like_threads([nil, Timeout::Error]) do
+      pauses = [nil]
+      steps = Enumerator.new { |out| Bug::Scheduler.repeating(1 << 30, true) { out << pauses.pop unless pauses.empty? } }
+      [steps.next, outcome { Timeout.timeout(0.01) { steps.next } }]
+    end
+  end
+
+  def test_an_enumerator_may_be_abandoned_in_a_callback
+    assert_program_like_threads(<<~RUBY, %w[200 2])
+      require "-test-/builtin_scheduler"
+      p Array.new(200) { Enumerator.new { |out| Bug::Scheduler.repeating(2, true) { out << 1 } }.next }.sum
+      GC.start
+      count = 0
+      Bug::Scheduler.repeating(2, true) { count += 1 }
+      p count
+    RUBY
+  end
+
+  # With threads the call goes on, but a child has no worker.
+  def test_a_child_forked_in_a_callback_cannot_return_to_the_worker
+    assert_program(<<~RUBY, ["can't return to a C function after fork: its worker thread is in the parent process", "true"])
+      require "-test-/builtin_scheduler"
+      Fiber.schedule do
+        pid = nil
+        Bug::Scheduler.repeating(1, true) { pid = fork }
+        p Process.wait2(pid).last.success?
+      rescue ThreadError => error
+        puts error.message
+      end
+    RUBY
+  end
+
   def test_a_callbacks_error_or_jump_ends_the_call
     assert_like_threads([IOError, :broken, %i[raise break plain plain]]) do
       calls = []

@@ -73,6 +73,29 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
     end
   end
 
+  def test_an_enumerator_may_pause_in_a_callback
+    offloading do
+      steps = Enumerator.new { |out| Bug::Scheduler.native_thread(true) { out << 1 << 2 } }
+      assert_equal [1, 2, StopIteration], Array.new(3) { outcome { steps.next } }
+    end
+  end
+
+  def test_a_paused_enumerator_keeps_no_other_call_in_place
+    offloading do
+      steps = Enumerator.new { |out| Bug::Scheduler.native_thread(false) { out << 1 } }
+      assert_equal [1, true], [steps.next, Bug::Scheduler.unmarked(0, true)]
+    end
+  end
+
+  def test_a_fiber_that_a_callback_resumes_uses_the_same_native_thread
+    offloading do
+      [true, false].each do |outer|
+        inner = nil
+        assert_equal Bug::Scheduler.native_thread(outer) { inner = Fiber.new { Bug::Scheduler.native_thread(true) }.resume }, inner
+      end
+    end
+  end
+
   def test_only_the_first_call_holds_the_thread_under_time_slices
     needs_method(Fiber::BuiltinScheduler, :time_slice=)
     offloading do |scheduler|

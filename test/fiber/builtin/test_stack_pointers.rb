@@ -110,11 +110,10 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
   RUBY
   REFUSED = ["[FiberError, FiberError, FiberError, FiberError]", ":resumed"].freeze
 
-  { read: "reader.read(1)", select: "IO.select([reader])", queue: "queue.pop", offload: "Bug::Scheduler.offload(reader.fileno)" }.each do |name, wait|
+  { read: "reader.read(1)", select: "IO.select([reader])", queue: "queue.pop" }.each do |name, wait|
     define_method("test_a_trap_handler_cannot_leave_a_#{name}_wait") do
       needs_callcc
       assert_program(<<~RUBY, [*REFUSED, "woke", "left"])
-        require "-test-/builtin_scheduler"
         #{EXITS}
         reader, writer = IO.pipe
         queue = Thread::Queue.new
@@ -140,6 +139,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
     end
   end
 
+  # Only inside another callback does a resumed fiber's call go to a worker.
   def test_a_workers_callback_cannot_leave_its_call
     needs_callcc
     assert_program(<<~RUBY, [*REFUSED, "left"])
@@ -147,7 +147,7 @@ class TestBuiltinSchedulerStackPointers < BuiltinSchedulerTest
       #{EXITS}
       reader, writer = IO.pipe
       writer.write("x")
-      Fiber.schedule { puts inside.call { Bug::Scheduler.offload(reader.fileno, &leave); Fiber.yield("left") } }
+      Fiber.schedule { puts Bug::Scheduler.offload(reader.fileno) { inside.call { Bug::Scheduler.offload(reader.fileno, &leave); Fiber.yield("left") } } }
     RUBY
   end
 
