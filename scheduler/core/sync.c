@@ -235,12 +235,17 @@ sync_in_extension_p(const struct task *task)
     return (wait->kind == WAIT_SLEEP || wait->kind == WAIT_CONDITION || sync_in_worker_p(task)) && vm_in_extension_p(wait->ec, s->self);
 }
 
-/* Whether the main program can do without a wake-up that may have been for another task. C code can
- * have its Thread without asking, as from Thread.main. So only a wait that ends by itself is spared. */
+/* Whether the main program can do without a wake-up that may have been for another task. C code
+ * can have its Thread without asking, as from Thread.main. So it is spared only in a wait
+ * that something else will end: a ConditionVariable's signal, or a time limit. */
 static bool
 sync_spares_main_p(struct task *main)
 {
-    return main->wait && main->wait->deadline != NO_DEADLINE && !RUBY_ATOMIC_LOAD(main->knows_thread) && !sync_in_extension_p(main);
+    const struct task_wait *wait = main->wait;
+
+    if (!wait || sync_in_extension_p(main)) return false;
+    if (wait->kind == WAIT_CONDITION && !NIL_P(wait->target)) return true;
+    return wait->deadline != NO_DEADLINE && !RUBY_ATOMIC_LOAD(main->knows_thread);
 }
 
 /* An extension wakes a task by the real thread, which is all that rb_thread_current gave it. So wake

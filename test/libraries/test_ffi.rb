@@ -73,7 +73,7 @@ class TestFFI < NativeTest
     compare "an Enumerator pauses in a callback of #{kind}" do
       results = strands(2) do
         steps = Enumerator.new { |out| sort(function, 2) { out << :compared } }
-        [steps.next, sort(function), loop { steps.next }]
+        [steps.next, sort(function) { nil }, loop { steps.next }]
       end
       assert_equal [[:compared, NUMBERS, [1, 2]]] * 2, results.map(&:value)
     end

@@ -41,30 +41,41 @@ bug_set_key(VALUE self, VALUE number)
     return number;
 }
 
+struct replacement {
+    size_t number, before;
+    VALUE block;
+};
+
 static void *
-key_yield(void *number)
+key_report(void *argument)
 {
-    rb_yield(SIZET2NUM((size_t)number));
-    return NULL;
+    const struct replacement *call = argument;
+
+    return (void *)rb_funcall(call->block, rb_intern("call"), 1, SIZET2NUM(call->before));
 }
 
 static void *
-key_replace(void *number)
+key_replace(void *argument)
 {
-    void *before = pthread_getspecific(key);
+    struct replacement *call = argument;
 
-    pthread_setspecific(key, number);
-    rb_thread_call_with_gvl(key_yield, before);
-    before = pthread_getspecific(key);
-    pthread_setspecific(key, (void *)((size_t)before + 1));
-    return before;
+    call->before = (size_t)pthread_getspecific(key);
+    pthread_setspecific(key, (void *)call->number);
+    rb_thread_call_with_gvl(key_report, call);
+
+    size_t number = (size_t)pthread_getspecific(key);
+
+    pthread_setspecific(key, (void *)(number + 1));
+    return (void *)number;
 }
 
-/* Without the GVL: sets the key and yields what it was. Then adds 1 to it, and returns what it was before that. */
+/* Without the GVL: sets the key, and calls the block with what it was. Then adds 1 to it, and returns what the block left. */
 static VALUE
 bug_replace_key(VALUE self, VALUE number)
 {
-    return SIZET2NUM((size_t)rb_nogvl(key_replace, (void *)NUM2SIZET(number), NULL, NULL, RB_NOGVL_OFFLOAD_SAFE));
+    struct replacement call = {.number = NUM2SIZET(number), .block = rb_block_proc()};
+
+    return SIZET2NUM((size_t)rb_nogvl(key_replace, &call, NULL, NULL, RB_NOGVL_OFFLOAD_SAFE));
 }
 
 /* The sum of the numbers that the destructor has been given. */

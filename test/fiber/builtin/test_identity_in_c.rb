@@ -93,6 +93,20 @@ class TestBuiltinSchedulerIdentityInC < BuiltinSchedulerTest
     end
   end
 
+  def test_waking_a_fiber_by_it_spares_the_main_programs_wait_for_a_condition
+    assert_main_like_threads(:signalled) do
+      mutex = Thread::Mutex.new
+      condition = Thread::ConditionVariable.new
+      thread = state = nil
+      start do
+        (thread = current) && Bug::Scheduler.wait_for(1000)
+        sleep 0.01
+        mutex.synchronize { (state = :signalled) && condition.signal }
+      end
+      mutex.synchronize { start { sleep(0.01) && Bug::Scheduler.wake_thread(thread) } && condition.wait(mutex) && state }
+    end
+  end
+
   def test_a_wake_up_calls_the_unblock_function_of_a_call_in_a_worker
     [[-> { Thread.current }, :wakeup.to_proc], [-> { current }, Bug::Scheduler.method(:wake_thread)]].each do |name, wake|
       assert_like_threads([nil, false, nil]) do
