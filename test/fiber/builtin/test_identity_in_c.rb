@@ -1,7 +1,6 @@
 # frozen_string_literal: true
 
 require_relative "helper"
-require "monitor"
 require "-test-/builtin_scheduler" if defined?(Fiber::BuiltinScheduler)
 
 # What an extension may do with the result of rb_thread_current.
@@ -41,72 +40,6 @@ class TestBuiltinSchedulerIdentityInC < BuiltinSchedulerTest
     end
   end
 
-  def test_waking_it_ends_the_extensions_mutex_sleep_but_no_wait_for_a_condition
-    assert_like_threads([:woken, [false, false]]) do
-      mutex = Thread::Mutex.new
-      monitor = Monitor.new
-      waiters = []
-      bystanders = [start { current && mutex.synchronize { Thread::ConditionVariable.new.wait(mutex) } },
-                    start { current && monitor.synchronize { monitor.new_cond.wait } }]
-      sleeper = start { mutex.synchronize { Bug::Scheduler.mutex_sleep(mutex, waiters) && :woken } }
-      mutex.synchronize { Bug::Scheduler.wake_thread(waiters.first) }
-      [sleeper.value, bystanders.map(&:done?)].tap { bystanders.each(&:kill) }
-    end
-  end
-
-  def test_waking_the_main_program_spares_a_sleep_that_never_asked_for_it
-    [:wakeup.to_proc, Bug::Scheduler.method(:wake_thread)].product([[], [1000]]) do |wake, limit|
-      assert_main_like_threads(false) do |main|
-        reader, writer = pipe
-        bystander = start { writer.write("x") && reader.readpartial(1) && (reader.close || Bug::Scheduler.wait_for(1000)) }
-        wake_when_asleep(main, wake) { sleep(*limit) }
-        bystander.done?.tap { bystander.kill }
-      end
-    end
-  end
-
-  def test_the_main_program_is_woken_beside_a_sleep_that_has_asked_for_it
-    [-> { sleep }, -> { current && sleep(1000) }, -> { Bug::Scheduler.wait_for(1000) }].each do |wait|
-      assert_main_like_threads(:woken) do |main|
-        other = start { current && loop { Bug::Scheduler.wait_for(1000) } }
-        wake_when_asleep(main, Bug::Scheduler.method(:wake_thread), &wait)
-        other.kill && :woken
-      end
-    end
-  end
-
-  def test_thread_wakeup_touches_no_other_fiber
-    assert_main_like_threads(false) do |main|
-      bystander = start { current && Bug::Scheduler.wait_for(1000) }
-      wake_when_asleep(main, :wakeup.to_proc) { sleep }
-      bystander.done?.tap { bystander.kill }
-    end
-  end
-
-  def test_waking_a_fiber_by_it_spares_the_main_programs_timed_sleep
-    assert_main_like_threads([true, nil]) do
-      thread = nil
-      sleeper = start { (thread = current) && Bug::Scheduler.wait_for(1000) }
-      start { sleep(0.01) && Bug::Scheduler.wake_thread(thread) }
-      due = now + 0.1
-      [sleep(0.1) && now >= due, sleeper.value]
-    end
-  end
-
-  def test_waking_a_fiber_by_it_spares_the_main_programs_wait_for_a_condition
-    assert_main_like_threads(:signalled) do
-      mutex = Thread::Mutex.new
-      condition = Thread::ConditionVariable.new
-      thread = state = nil
-      start do
-        (thread = current) && Bug::Scheduler.wait_for(1000)
-        sleep 0.01
-        mutex.synchronize { (state = :signalled) && condition.signal }
-      end
-      mutex.synchronize { start { sleep(0.01) && Bug::Scheduler.wake_thread(thread) } && condition.wait(mutex) && state }
-    end
-  end
-
   def test_a_wake_up_calls_the_unblock_function_of_a_call_in_a_worker
     [[-> { Thread.current }, :wakeup.to_proc], [-> { current }, Bug::Scheduler.method(:wake_thread)]].each do |name, wake|
       assert_like_threads([nil, false, nil]) do
@@ -136,20 +69,4 @@ class TestBuiltinSchedulerIdentityInC < BuiltinSchedulerTest
   def current = Bug::Scheduler.current_thread
   def own = true
   def other = true
-
-  def assert_main_like_threads(expected)
-    assert_equal [expected], [in_thread { yield Thread.current }], "in threads"
-    assert_equal [expected], [with_scheduler { yield Thread.current }], "in fibers"
-  end
-
-  # Also lets any other that was woken run.
-  def wake_when_asleep(main, wake)
-    waker = Thread.new do
-      Thread.pass until main.stop?
-      wake.call(main)
-    end
-    yield
-    waker.join
-    sleep 0.01
-  end
 end

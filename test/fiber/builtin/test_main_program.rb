@@ -470,4 +470,77 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
     end
     assert_equal %i[main left scheduled raised], log
   end
+
+  def test_waking_the_main_program_spares_a_sleep_that_never_asked_for_its_thread
+    [:wakeup.to_proc, Bug::Scheduler.method(:wake_thread)].product([[], [1000]]) do |wake, limit|
+      assert_main_like_threads(false) do |main|
+        reader, writer = pipe
+        bystander = start { writer.write("x") && reader.readpartial(1) && (reader.close || Bug::Scheduler.wait_for(1000)) }
+        wake_when_asleep(main, wake) { sleep(*limit) }
+        bystander.done?.tap { bystander.kill }
+      end
+    end
+  end
+
+  def test_the_main_program_is_woken_beside_a_sleep_that_has_asked_for_its_thread
+    [-> { sleep }, -> { thread_in_c && sleep(1000) }, -> { Bug::Scheduler.wait_for(1000) }].each do |wait|
+      assert_main_like_threads(:woken) do |main|
+        other = start { thread_in_c && loop { Bug::Scheduler.wait_for(1000) } }
+        wake_when_asleep(main, Bug::Scheduler.method(:wake_thread), &wait)
+        other.kill && :woken
+      end
+    end
+  end
+
+  def test_thread_wakeup_touches_no_other_fiber
+    assert_main_like_threads(false) do |main|
+      bystander = start { thread_in_c && Bug::Scheduler.wait_for(1000) }
+      wake_when_asleep(main, :wakeup.to_proc) { sleep }
+      bystander.done?.tap { bystander.kill }
+    end
+  end
+
+  def test_waking_a_fiber_from_c_spares_the_main_programs_timed_sleep
+    assert_main_like_threads([true, nil]) do
+      thread = nil
+      sleeper = start { (thread = thread_in_c) && Bug::Scheduler.wait_for(1000) }
+      start { sleep(0.01) && Bug::Scheduler.wake_thread(thread) }
+      due = now + 0.1
+      [sleep(0.1) && now >= due, sleeper.value]
+    end
+  end
+
+  def test_waking_a_fiber_from_c_spares_the_main_programs_wait_for_a_condition
+    assert_main_like_threads(:signalled) do
+      mutex = Thread::Mutex.new
+      condition = Thread::ConditionVariable.new
+      thread = state = nil
+      start do
+        (thread = thread_in_c) && Bug::Scheduler.wait_for(1000)
+        sleep 0.01
+        mutex.synchronize { (state = :signalled) && condition.signal }
+      end
+      mutex.synchronize { start { sleep(0.01) && Bug::Scheduler.wake_thread(thread) } && condition.wait(mutex) && state }
+    end
+  end
+
+  private
+
+  def thread_in_c = Bug::Scheduler.current_thread
+
+  def assert_main_like_threads(expected)
+    assert_equal [expected], [in_thread { yield Thread.current }], "in threads"
+    assert_equal [expected], [with_scheduler { yield Thread.current }], "in fibers"
+  end
+
+  # Also lets any other that was woken run.
+  def wake_when_asleep(main, wake)
+    waker = Thread.new do
+      Thread.pass until main.stop?
+      wake.call(main)
+    end
+    yield
+    waker.join
+    sleep 0.01
+  end
 end

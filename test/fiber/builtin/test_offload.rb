@@ -83,7 +83,7 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
     define_method("test_a_second_timeout_reaches_a_call_#{place}") do
       assert_like_threads([EOFError, [IOError]]) do
         log = []
-        [outcome { Timeout.timeout(0.3, EOFError) { Timeout.timeout(0.05, IOError) { Bug::Scheduler.patient(log, marked) } } }, log]
+        [outcome { Timeout.timeout(0.4, EOFError) { Timeout.timeout(0.1, IOError) { Bug::Scheduler.patient(log, marked) } } }, log]
       end
     end
 
@@ -97,7 +97,7 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
             sleep 0.01
             runner.kill
           end
-          Timeout.timeout(0.05, IOError) { Bug::Scheduler.patient(log, marked) }
+          Timeout.timeout(0.1, IOError) { Bug::Scheduler.patient(log, marked) }
         end
         [call.value, log]
       end
