@@ -85,14 +85,16 @@ nogvl_offload(struct scheduler *s, struct nogvl_call *call)
 }
 
 /* Whether a callback might yield from this fiber, as an Enumerator's does. It may never be resumed,
- * so no worker may use its stack. Ruby's own methods make no such callbacks. Inside a worker's
- * callback a call must go to that worker all the same, which may hold the library's lock. */
+ * so no worker may use its stack. Ruby's own methods make no such callbacks, and a call that is
+ * marked as safe to offload is trusted unless it has a block to call. Inside a worker's callback a
+ * call must go to that worker all the same, which may hold the library's lock. */
 static inline bool
-nogvl_may_be_left_p(const struct scheduler *s)
+nogvl_may_be_left_p(const struct scheduler *s, int flags)
 {
     const rb_execution_context_t *ec = GET_EC();
 
-    return UNLIKELY(ec != task_base(current_task(s))) && !offload_serving_p(current_task(s)) && vm_in_extension_p(ec, scheduler_object(s));
+    if (LIKELY(ec == task_base(current_task(s))) || offload_serving_p(current_task(s))) return false;
+    return vm_in_extension_p(ec, scheduler_object(s)) && (!(flags & RB_NOGVL_OFFLOAD_SAFE) || rb_block_given_p());
 }
 
 /* Leaves the check for interrupts after the call to the caller. */
@@ -162,7 +164,7 @@ nogvl_dispatch(VALUE front, void *(*function)(void *), void *data, rb_unblock_fu
 
     if (flags & RB_NOGVL_BRIEF || scheduler_blocking_p(s)) return Qundef;
 
-    if (nogvl_may_be_left_p(s)) nogvl_in_place(s, &call);
+    if (nogvl_may_be_left_p(s, flags)) nogvl_in_place(s, &call);
     else if (flags & RB_NOGVL_OFFLOAD_SAFE) nogvl_perform(s, &call);
     else if (nogvl_extras.unmarked) nogvl_extras.unmarked(s, &call);
     if (!call.made && timeouts_deadline(current_task(s)) != NO_DEADLINE) nogvl_in_place(s, &call);

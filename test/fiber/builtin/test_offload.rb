@@ -112,6 +112,12 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
     end
   end
 
+  def test_a_call_without_a_block_lets_others_run_in_an_enumerator
+    require "zlib"
+    text = Random.new(1).bytes(1 << 20)
+    assert_equal(true, scheduled { value_after_parking { Enumerator.new { |out| out << Zlib.deflate(text) }.next == Fiber.blocking { Zlib.deflate(text) } } })
+  end
+
   def test_a_timeout_reaches_a_call_that_was_paused_before_it_began
     assert_like_threads([nil, Timeout::Error]) do
       pauses = [nil]
