@@ -25,6 +25,13 @@ enum file_kind {
 
 struct descriptor;
 
+/* An extra may have a read park without trying first. */
+struct read_advisor {
+    /* Asked only where the backend is sure to report whatever the try would have found. */
+    bool (*futile_p)(struct scheduler *, int fd);
+    void (*tried)(struct scheduler *, int fd, bool failed);
+};
+
 /* descriptor.c */
 static inline struct descriptor *descriptor_get(struct scheduler *s, int fd);
 static inline bool descriptor_free_to_write_p(const struct scheduler *s, int fd);
@@ -38,6 +45,7 @@ static int readiness_wait_io(struct scheduler *s, VALUE io, int events, VALUE ti
 static bool would_block_p(int error);
 
 /* operation.c */
+static inline void operation_set_advisor(const struct read_advisor *advisor);
 static inline ssize_t operation_result(ssize_t result);
 
 /* transfer.c */

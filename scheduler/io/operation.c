@@ -11,6 +11,14 @@
  * that long keeps `puts` to a terminal from switching fibers. */
 #define READY_CALL_GRACE (2 * RB_HRTIME_PER_MSEC)
 
+static const struct read_advisor *read_advisor;
+
+static inline void
+operation_set_advisor(const struct read_advisor *advisor)
+{
+    read_advisor = advisor;
+}
+
 static rb_hrtime_t
 operation_deadline(struct operation *op)
 {
@@ -99,6 +107,17 @@ operation_overtaken_p(const struct operation *op)
     return op->fills_read_buffer && op->io->rbuf.len > 0;
 }
 
+/* Whether this read can park at once and miss nothing. The backend is level-triggered,
+ * so if it watches this very file, it also reports what has arrived already. */
+static inline bool
+operation_may_skip_try_p(const struct operation *op)
+{
+    int kind = op->io->scheduling.file_kind;
+
+    return op->receives && op->line && (kind == FILE_SOCKET || kind == FILE_PIPE) && !override_applies_p(op->scheduler, HOOK_IO_READ) &&
+        descriptor_watched_p(op->descriptor, io_serial(op->io), POLLIN);
+}
+
 static inline ssize_t
 operation_loop(struct operation *op)
 {
@@ -106,15 +125,19 @@ operation_loop(struct operation *op)
 
     for (bool fresh = true;; fresh = false) {
         bool first = operation_first_in_line_p(op);
+        bool advised = fresh && first && read_advisor && operation_may_skip_try_p(op);
 
-        if (first) {
+        if (first && !(advised && read_advisor->futile_p(op->scheduler, op->descriptor->fd))) {
             ssize_t result;
 
             while ((result = op->attempt(op)) < 0 && errno == EINTR) {
                 rb_thread_check_ints();
                 if (operation_overtaken_p(op)) return -1;
             }
-            if (result >= 0 || !would_block_p(errno) || op->once) return result;
+
+            bool failed = result < 0 && would_block_p(errno);
+            if (advised) read_advisor->tried(op->scheduler, op->descriptor->fd, failed);
+            if (!failed || op->once) return result;
         }
 
         if (op->unannounced && !fresh) {

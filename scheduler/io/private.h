@@ -42,6 +42,7 @@ struct operation {
     bool once;              /* fail with EAGAIN rather than wait */
     bool unordered;         /* needs no place in line */
     bool unannounced;       /* the descriptor may be ready although the call cannot be made */
+    bool receives;          /* it is a read or a recv, and not an accept */
     bool fills_read_buffer;
 
     struct descriptor *descriptor;

@@ -59,6 +59,7 @@ rb_builtin_scheduler_socket_call(struct rb_io *io, rb_blocking_function_t *funct
         .timeout_message = reading ? "Timed out waiting for IO to become readable!" : "Timed out waiting for IO to become writable!",
         /* Out-of-band data and the like must not queue behind ordinary callers. */
         .once = !direction || (flags && *flags),
+        .receives = reading && flags,
         /* Whether a datagram fits depends on its peer, of which poll(2) knows nothing. */
         .unordered = addressed,
         .unannounced = addressed,

@@ -303,6 +303,7 @@ transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int coun
             .attempt = transfer_attempt,
             .argument = &transfer,
             .timeout_message = "Blocking operation timed out!",
+            .receives = direction == POLLIN && !from && iov->iov_len,
             .fills_read_buffer = iov->iov_base == io->rbuf.ptr,
             .unordered = from != NULL,
         },
