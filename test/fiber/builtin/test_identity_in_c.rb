@@ -40,6 +40,20 @@ class TestBuiltinSchedulerIdentityInC < BuiltinSchedulerTest
     end
   end
 
+  def test_a_wake_up_calls_the_unblock_function_of_a_call_in_a_worker
+    [[-> { Thread.current }, :wakeup.to_proc], [-> { current }, Bug::Scheduler.method(:wake_thread)]].each do |name, wake|
+      assert_like_threads([nil, false, nil]) do
+        reader, = pipe
+        [-> { Bug::Scheduler.patient(nil, true) }, -> { Bug::Scheduler.offload(reader.fileno) }, -> { Bug::Scheduler.asking }].map do |work|
+          thread = nil
+          call = start { (thread = name.call) && work.call }
+          wake.call(thread)
+          call.value
+        end
+      end
+    end
+  end
+
   def test_its_event_hook_sees_the_caller_alone
     assert_like_threads([[:own], [:other]]) do
       gate = Thread::Queue.new
