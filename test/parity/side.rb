@@ -47,7 +47,7 @@ module Side
       scheduler = Fiber.current_scheduler
       scheduled = @scheduler && scheduler == @scheduler && scheduler.waits.any? { _1[:fiber] == Fiber.current }
       threaded = Fiber.scheduler.nil? && Thread.current != Thread.main
-      light = ORDERS[:side] == "light" && Thread.current.class.name == "Thread::Light"
+      light = ORDERS[:side] == "light" && Thread.current.instance_of?(Thread::Light)
       @test[:place] = (:fiber if scheduled) || (:light if light) || (:thread if threaded)
     end
 

@@ -79,7 +79,7 @@ class TestBuiltinSchedulerGuestGroup < LightThreadTest
   end
 
   def test_in_the_blocking_fiber
-    assert_equal 1, under_another { Fiber.group { |group| group.schedule { sleep(0.001) && 1 } }.value }
+    assert_equal(1, under_another { Fiber.group { |group| group.schedule { sleep(0.001) && 1 } }.value })
   end
 
   def test_a_forked_child_has_no_members

@@ -76,7 +76,7 @@ class TestBuiltinSchedulerLight < LightThreadTest
 
   def test_jumps_do_not_leave_it
     assert_like_a_thread([LocalJumpError, LocalJumpError, UncaughtThrowError, FiberError]) do |klass|
-      [quiet(klass) { break }, quiet(klass) { return }, catch(:out) { quiet(klass) { throw :out } }, quiet(klass) { Fiber.yield }]
+      [quiet(klass) { break }, quiet(klass) { return 1 }, catch(:out) { quiet(klass) { throw :out } }, quiet(klass) { Fiber.yield }]
         .map { |thread| outcome { thread.join } }
     end
   end
@@ -169,7 +169,7 @@ class TestBuiltinSchedulerLight < LightThreadTest
 
   def test_one_that_computes_gives_way
     spinner = Thread::Light.new { nil while self }
-    assert_equal :ran, in_thread { Thread::Light.new { sleep(0.001) && :ran }.value }
+    assert_equal(:ran, in_thread { Thread::Light.new { sleep(0.001) && :ran }.value })
   ensure
     spinner.kill.join
   end
@@ -199,7 +199,7 @@ class TestBuiltinSchedulerLight < LightThreadTest
     assert_equal [scheduler, FiberError], Thread::Light.new { [Fiber.scheduler, outcome { Fiber.set_scheduler(nil) }] }.value
     assert_raise(FiberError) { scheduler.close }
     thread = asleep(Thread::Light.new { sleep })
-    assert_equal [thread], scheduler.waits.map { |wait| wait[:fiber].thread }
+    assert_equal([thread], scheduler.waits.map { |wait| wait[:fiber].thread })
   end
 
   def test_it_may_schedule_fibers

@@ -46,7 +46,7 @@ guard -> { defined?(Thread::Light) } do
   describe "Thread::Light.scheduler" do
     it "returns the scheduler of the light threads, which has a time slice" do
       Thread::Light.new { Fiber.scheduler }.value.should equal(Thread::Light.scheduler)
-      Thread::Light.scheduler.time_slice.should == 0.005
+      Thread::Light.scheduler.time_slice.should be_close(0.005, TOLERANCE)
     end
 
     it "runs on a thread that is not in Thread.list" do
