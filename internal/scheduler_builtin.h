@@ -139,6 +139,9 @@ void rb_builtin_scheduler_cpu_time(struct timespec *time);
 /* For extra/main_waits. */
 VALUE rb_builtin_scheduler_hold(VALUE fiber);
 
+/* For extra/group. */
+void rb_builtin_scheduler_unwind_through(VALUE (*function)(VALUE), VALUE argument, VALUE passing);
+
 /* For extra/library_state. */
 void *rb_builtin_scheduler_load_extension(void *(*load)(const char *), const char *path);
 

@@ -312,7 +312,7 @@ static inline void timeouts_stop_sparing(struct task *task, rb_hrtime_t before);
 
 /* Called at each check for interrupts, and may add to or take from the current task's.
  * Returns when to call it again if the task is still waiting, or NO_DEADLINE. */
-typedef rb_hrtime_t reviewer_t(struct task *);
+typedef rb_hrtime_t reviewer_t(struct task *, bool waiting);
 
 static inline struct task_wait wait_new(struct scheduler *s, enum wait_kind kind, VALUE target, rb_hrtime_t deadline);
 static inline struct task_wait wait_new_event(struct scheduler *s, const char *activity, VALUE target, rb_hrtime_t deadline);

@@ -92,7 +92,7 @@ rb_builtin_scheduler_check_interrupts(rb_thread_t *th, bool signals, bool invite
 
     /* The main task's handlers come first. */
     if (!(in_main && signals)) observers_tell(s, invited ? MOMENT_INVITED_CHECK : MOMENT_CHECK, s->current);
-    if (UNLIKELY(s->reviewer)) s->reviewer(s->current);
+    if (UNLIKELY(s->reviewer)) s->reviewer(s->current, false);
     return !in_main;
 }
 

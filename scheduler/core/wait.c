@@ -70,7 +70,7 @@ static void
 wait_review(struct scheduler *s, struct task_wait *wait)
 {
     for (;;) {
-        rb_hrtime_t due = s->reviewer ? s->reviewer(wait->task) : NO_DEADLINE;
+        rb_hrtime_t due = s->reviewer ? s->reviewer(wait->task, true) : NO_DEADLINE;
 
         if (due == NO_DEADLINE) due = 0;
         if (due != wait->review && wait->timer != NO_TIMER) timer_remove(s, wait);

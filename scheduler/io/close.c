@@ -45,6 +45,12 @@ rb_builtin_scheduler_io_close(VALUE io, VALUE (*close)(VALUE))
     return result;
 }
 
+static inline bool
+close_under_way_p(const struct task *task)
+{
+    return io_of_task(task)->closing_io;
+}
+
 /* The hook itself. */
 static void
 close_from_hook(struct scheduler *s, VALUE io)

@@ -56,6 +56,7 @@ static ssize_t transfer_fd_without_waiting(int fd, int direction, const struct i
 static VALUE buffer_transfer(VALUE io, VALUE buffer, const rb_off_t *from, size_t length, size_t offset, int direction);
 
 /* close.c */
+static inline bool close_under_way_p(const struct task *task);
 static void close_from_hook(struct scheduler *s, VALUE io);
 
 #endif /* SCHEDULER_IO_H */

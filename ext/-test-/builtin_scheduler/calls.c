@@ -275,6 +275,13 @@ bug_fake_ignored_flags(VALUE self)
 # define bug_fake_ignored_flags rb_f_notimplement
 #endif
 
+/* Leaves $! set, as careless extensions do. */
+static VALUE
+bug_swallow(VALUE self)
+{
+    return rb_protect(rb_yield, Qnil, NULL);
+}
+
 void
 Init_builtin_scheduler_calls(VALUE module)
 {
@@ -282,6 +289,7 @@ Init_builtin_scheduler_calls(VALUE module)
     rb_define_module_function(module, "mutex_sleep", bug_mutex_sleep, 2);
     rb_define_module_function(module, "wait_for_single_fd", bug_wait_for_single_fd, 3);
     rb_define_module_function(module, "fd_select", bug_fd_select, 2);
+    rb_define_module_function(module, "swallow", bug_swallow, 0);
     rb_define_module_function(module, "close", bug_close, 1);
     rb_define_module_function(module, "lend_slot", bug_lend_slot, 0);
     rb_define_module_function(module, "store", bug_store, 1);

@@ -53,7 +53,7 @@ background_dismiss(struct scheduler *s)
     ccan_list_for_each(&group_task_of(main_task(s))->groups, group, node) {
         if (!group->dropped || !group->member_count) continue;
 
-        group->bereaved = true;
+        group->cut_short = true;
         group_stop(group, GROUP_ABANDONED);
     }
 }

@@ -1,14 +1,14 @@
 /* Ending a task, or a group's block, by raising Fiber::Group::Cancel in it.
  *
  * The exception goes through the task's interrupts, so handle_interrupt defers it.
- * But before each wait and each check for interrupts the cancellation is *reviewed*,
- * and put in or taken out again. Rules 1 to 3 of group.h say when.
+ * But before each wait the cancellation is *reviewed*, and put in or taken out again.
+ * Rules 1 to 3 of group.h say when. Any other check for interrupts only takes it out.
  */
 
 /* For how long code may run on, outside the ensure clauses that it is unwinding through. */
 #define CANCEL_GRACE RB_HRTIME_PER_SEC
 
-/* A loop may raise and rescue for ever, and wait nowhere but in its ensure clause. */
+/* A loop may raise and rescue, or jump, for ever, and wait nowhere but in its ensure clause. */
 #define MOST_ERRORS_AWAITED 8
 
 static VALUE eGroupCancel;
@@ -23,6 +23,16 @@ static bool
 cancel_error_p(VALUE error)
 {
     return RB_TYPE_P(error, T_OBJECT) && RTEST(rb_obj_is_kind_of(error, eGroupCancel));
+}
+
+/* Whether it is the scope's cancellation, or one that the program has raised in place of that. */
+static bool
+cancel_own_error_p(const struct cancel_scope *scope, VALUE error)
+{
+    for (; cancel_error_p(error); error = rb_attr_get(error, rb_intern("cause"))) {
+        if (error == scope->error) return true;
+    }
+    return false;
 }
 
 /* Whether a kill has struck it. */
@@ -41,7 +51,7 @@ cancel_scope_here(struct task *task)
 
     return (struct cancel_scope){
         .ec = ec,
-        .depth = vm_frame_count(ec),
+        .outside = vm_extent(ec),
         .outer_error = vm_errinfo(ec),
         .outer_unwinding = cancellee_of(task)->unwinding,
         .outer_kill = cancel_dying_p(task),
@@ -58,30 +68,31 @@ cancel_runner(const struct cancel_scope *scope)
     return task && task_life(task) != TASK_DONE ? task : NULL;
 }
 
-/* Sets `*error` to what that clause holds, if anything. */
+/* The clean-up that the scope is in the middle of. */
 static enum vm_clause
-cancel_clause(const struct cancel_scope *scope, struct task *task, VALUE *error)
+cancel_clause(const struct cancel_scope *scope, struct task *task, struct vm_held *held)
 {
-    enum vm_clause clause = VM_CLAUSE_NONE;
+    enum vm_clause clause = close_under_way_p(task) ? VM_CLAUSE_TIDYING : VM_CLAUSE_NONE;
 
+    *held = (struct vm_held){Qnil};
     if (cancellee_of(task)->unwinding > scope->outer_unwinding) return VM_CLAUSE_UNWINDING;
 
     for (const rb_execution_context_t *ec = task_running_fiber(task); ec; ec = rb_fiber_task_resumer(ec)) {
         bool last = ec == scope->ec;
-        VALUE held = Qnil;
+        struct vm_held own_held = {Qnil};
 
         if (vm_in_trap_p(ec) && !scope->outer_trap) return VM_CLAUSE_UNWINDING;
 
-        enum vm_clause own = rb_ec_task_clause(ec, last ? scope->depth : 0, &held);
+        enum vm_clause own = rb_ec_task_clause(ec, last ? scope->outside : (struct vm_extent){0}, &own_held);
 
-        /* It is set only while C code has the exception, as in rb_ensure. */
+        /* C code has caught this. It may be about to raise it again, or may just have left it there. */
         if (own != VM_CLAUSE_UNWINDING && !NIL_P(vm_errinfo(ec)) && !(last && vm_errinfo(ec) == scope->outer_error)) {
-            own = VM_CLAUSE_UNWINDING;
-            held = RB_TYPE_P(vm_errinfo(ec), T_OBJECT) ? vm_errinfo(ec) : Qnil;
+            own = task_shielded_p(task) ? VM_CLAUSE_UNWINDING : VM_CLAUSE_TIDYING;
+            own_held.error = RB_TYPE_P(vm_errinfo(ec), T_OBJECT) ? vm_errinfo(ec) : Qnil;
         }
         if (own && own >= clause) {
             clause = own;
-            *error = held;
+            *held = own_held;
         }
         if (last) break;
     }
@@ -91,9 +102,9 @@ cancel_clause(const struct cancel_scope *scope, struct task *task, VALUE *error)
 static bool
 cancel_unwinding_p(const struct cancel_scope *scope, struct task *task)
 {
-    VALUE error;
+    struct vm_held held;
 
-    return cancel_clause(scope, task, &error) == VM_CLAUSE_UNWINDING;
+    return cancel_clause(scope, task, &held) == VM_CLAUSE_UNWINDING;
 }
 
 static void
@@ -157,17 +168,31 @@ cancel_warn(VALUE held)
     return rb_rescue(cancel_write_blocking, held, NULL, Qnil);
 }
 
-/* What it is in the middle of. After too many errors, the next gets only the time of rule 2. */
+/* As cancel_clause. But after too many errors or jumps, the next gets only the time of rule 2. */
 static enum vm_clause
-cancel_judge(struct cancel_scope *scope, VALUE *held)
+cancel_judge(struct cancel_scope *scope, VALUE *error)
 {
-    enum vm_clause clause = cancel_clause(scope, scope->task, held);
+    struct vm_held held;
+    enum vm_clause clause = cancel_clause(scope, scope->task, &held);
 
-    if (clause != VM_CLAUSE_UNWINDING || NIL_P(*held) || *held == scope->error) return clause;
+    *error = held.error;
+    if (clause != VM_CLAUSE_UNWINDING || !held.flags || cancel_own_error_p(scope, held.error)) return clause;
 
-    if (*held != scope->awaited) scope->awaited_count++;
-    scope->awaited = *held;
+    if (vm_clause_first_sight_p(&held)) {
+        bool same_going_outwards = held.error == scope->awaited && held.depth < scope->awaited_depth;
+
+        scope->awaited_count += !same_going_outwards;
+        scope->awaited = held.error;
+        scope->awaited_depth = held.depth;
+    }
     return scope->awaited_count > MOST_ERRORS_AWAITED ? VM_CLAUSE_TIDYING : clause;
+}
+
+/* Takes it back if it has to wait for `clause`. */
+static void
+cancel_defer_for(struct cancel_scope *scope, enum vm_clause clause)
+{
+    if (clause == VM_CLAUSE_UNWINDING || (clause == VM_CLAUSE_TIDYING && !scope->overdue)) cancel_withdraw(scope);
 }
 
 /* Returns when to look again. Sets `*warning`, if given, to what rule 2 or 3 wants said: nil or an error. */
@@ -184,11 +209,11 @@ cancel_review_scope(struct cancel_scope *scope, VALUE *warning)
 
     enum vm_clause clause = cancel_judge(scope, &held);
 
-    if (clause == VM_CLAUSE_UNWINDING || (clause == VM_CLAUSE_TIDYING && !scope->overdue)) cancel_withdraw(scope);
+    cancel_defer_for(scope, clause);
     if (clause == VM_CLAUSE_UNWINDING || cancel_pending_p(scope)) return NO_DEADLINE;
     if (scope->sent >= 2 && task_interrupt_queued_p(task, RUBY_FATAL_TASK_KILLED)) return NO_DEADLINE;
 
-    /* No frame shows a kill while rb_ensure has it. */
+    /* A kill counts as having been told. */
     bool told = scope->sent || (cancel_dying_p(task) && !scope->outer_kill);
 
     if (told || clause == VM_CLAUSE_TIDYING) {
@@ -204,7 +229,7 @@ cancel_review_scope(struct cancel_scope *scope, VALUE *warning)
     }
 
     /* A group's block cannot be killed without the code around it. */
-    if (scope->sent >= 2 && !scope->depth) {
+    if (scope->sent >= 2 && !scope->outside.depth) {
         task_kill_again(task);
     }
     else {
@@ -216,12 +241,12 @@ cancel_review_scope(struct cancel_scope *scope, VALUE *warning)
 
 /* The scheduler's reviewer, while anything is cancelled. */
 static rb_hrtime_t
-cancel_review(struct task *task)
+cancel_review(struct task *task, bool waiting)
 {
     struct scheduler *s = task_scheduler(task);
     struct cancel_scope *scope, *next;
     rb_hrtime_t due = NO_DEADLINE;
-    VALUE warning = Qundef;
+    VALUE warning = Qundef, held;
 
     if (task_life(task) == TASK_DONE) return due;
 
@@ -232,7 +257,8 @@ cancel_review(struct task *task)
     }
     ccan_list_for_each_safe(&cancellee_of(task)->scopes, scope, next, node) {
         if (cancel_runner(scope) != task) cancel_move(s, scope, NULL);
-        else due = earlier(due, cancel_review_scope(scope, &warning));
+        else if (waiting) due = earlier(due, cancel_review_scope(scope, &warning));
+        else if (cancel_pending_p(scope) && !task_shielded_p(task)) cancel_defer_for(scope, cancel_judge(scope, &held));
     }
     if (!UNDEF_P(warning)) rb_builtin_scheduler_shield(cancel_warn, warning, true);
     return due;
@@ -254,7 +280,7 @@ cancel_request(struct scheduler *s, struct cancel_scope *scope, const char *reas
     ccan_list_node_init(&scope->node);
     cancel_move(s, scope, task);
 
-    /* If it is given time, its wait needs a timer. */
+    /* If it is put off for a while, run the task, so that its wait sets a timer for then. */
     if (task && cancel_review_scope(scope, NULL) != NO_DEADLINE && task != current_task(s)) task_enqueue(s, task);
 }
 
@@ -278,7 +304,7 @@ cancel_repeat(struct task *task, VALUE error)
     struct cancel_scope *scope;
 
     ccan_list_for_each(&cancellee_of(task)->scopes, scope, node) {
-        if (scope->error == error) scope->sent = 0;
+        if (cancel_own_error_p(scope, error)) scope->sent = 0;
     }
 }
 

@@ -46,34 +46,77 @@ clause_raises_again_p(const rb_iseq_t *iseq)
         code += insn_len(instruction);
     }
     for (unsigned int i = 0; i < body->ci_size; i++) {
-        if (vm_ci_mid(body->call_data[i].ci) == rb_intern("raise")) return true;
+        const struct rb_callinfo *call = body->call_data[i].ci; /* NULL if it was optimized away */
+
+        if (call && vm_ci_mid(call) == rb_intern("raise")) return true;
     }
     return false;
 }
 
-/* Looks at all frames but the first `depth`. Sets `*error` to what the outermost clause holds, if anything. */
-enum vm_clause
-rb_ec_task_clause(const rb_execution_context_t *ec, size_t depth, VALUE *error)
+/* An ensure function of rb_ensure has no frame, so a tag stands for it. No Ruby object equals its name. */
+static const VALUE clause_in_c_name;
+
+struct clause_in_c {
+    VALUE passing;
+    size_t depth;
+    VALUE flags;
+};
+
+/* Calls rb_ensure's ensure function, while `passing` is on its way out. */
+void
+rb_builtin_scheduler_unwind_through(VALUE (*function)(VALUE), VALUE argument, VALUE passing)
 {
+    rb_execution_context_t *ec = GET_EC();
+    struct clause_in_c clause = {passing, vm_extent(ec).depth};
+    enum ruby_tag_type state;
+
+    EC_PUSH_TAG(ec);
+    _tag.tag = (VALUE)&clause_in_c_name;
+    _tag.retval = (VALUE)&clause;
+    if ((state = EC_EXEC_TAG()) == TAG_NONE) function(argument);
+    EC_POP_TAG();
+    if (state != TAG_NONE) EC_JUMP_TAG(ec, state);
+}
+
+/* `passing` is an exception, the record of a jump, or a Fixnum for a kill. */
+static struct vm_held
+clause_unwinding(VALUE passing, size_t depth, VALUE *flags)
+{
+    return (struct vm_held){RB_TYPE_P(passing, T_OBJECT) ? passing : Qnil, depth, FIXNUM_P(passing) ? NULL : flags};
+}
+
+/* Looks at what lies beyond `outside`. */
+enum vm_clause
+rb_ec_task_clause(const rb_execution_context_t *ec, struct vm_extent outside, struct vm_held *held)
+{
+    const rb_control_frame_t *end = RUBY_VM_END_CONTROL_FRAME(ec);
     enum vm_clause clause = VM_CLAUSE_NONE;
 
-    for (const rb_control_frame_t *frame = ec->cfp; frame < RUBY_VM_END_CONTROL_FRAME(ec) - depth; frame = RUBY_VM_PREVIOUS_CONTROL_FRAME(frame)) {
+    for (const rb_control_frame_t *frame = ec->cfp; frame < end - outside.depth; frame = RUBY_VM_PREVIOUS_CONTROL_FRAME(frame)) {
         if (!VM_FRAME_RUBYFRAME_P(frame) || !frame->iseq || !frame->pc) continue;
 
         enum rb_iseq_type type = ISEQ_BODY(frame->iseq)->type;
-        VALUE held = type == ISEQ_TYPE_ENSURE || type == ISEQ_TYPE_RESCUE ? frame->ep[VM_ENV_INDEX_LAST_LVAR] : Qnil;
+        VALUE passing = type == ISEQ_TYPE_ENSURE || type == ISEQ_TYPE_RESCUE ? frame->ep[VM_ENV_INDEX_LAST_LVAR] : Qnil;
 
         if (type == ISEQ_TYPE_ENSURE) {
-            *error = RB_TYPE_P(held, T_OBJECT) ? held : Qnil;
+            *held = clause_unwinding(passing, end - frame, (VALUE *)&frame->ep[VM_ENV_DATA_INDEX_FLAGS]);
             clause = VM_CLAUSE_UNWINDING;
         }
         if (clause == VM_CLAUSE_UNWINDING) continue;
 
-        if (type == ISEQ_TYPE_RESCUE && (!RTEST(rb_obj_is_kind_of(held, rb_eStandardError)) || clause_raises_again_p(frame->iseq))) {
-            *error = held;
+        if (type == ISEQ_TYPE_RESCUE && (!RTEST(rb_obj_is_kind_of(passing, rb_eStandardError)) || clause_raises_again_p(frame->iseq))) {
+            held->error = passing;
             clause = VM_CLAUSE_TIDYING;
         }
         if (clause_inline_ensure_p(frame)) clause = VM_CLAUSE_TIDYING;
+    }
+
+    for (const struct rb_vm_tag *tag = ec->tag; tag && tag != outside.tag; tag = tag->prev) {
+        if (tag->tag != (VALUE)&clause_in_c_name) continue;
+
+        struct clause_in_c *in_c = (struct clause_in_c *)tag->retval;
+        if (clause != VM_CLAUSE_UNWINDING || in_c->depth <= held->depth) *held = clause_unwinding(in_c->passing, in_c->depth, &in_c->flags);
+        clause = VM_CLAUSE_UNWINDING;
     }
     return clause;
 }

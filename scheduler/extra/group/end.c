@@ -10,7 +10,7 @@ struct departure {
 struct group_ending {
     struct group *group;
     struct departure departure;
-    bool yields;      /* to a member's error */
+    bool yields;      /* a member's error may replace `departure` */
     VALUE carried;    /* the last error that was left to go on as a cause, or false */
     VALUE unreported; /* an Array of errors, each followed by its fiber; or false */
 };
@@ -152,7 +152,7 @@ group_drain(VALUE argument)
     return Qnil;
 }
 
-/* When every wait kills its task, ours must still be there for the members to end. */
+/* An aborting scheduler kills a task at any wait. The owner must outlast its members, so shield it. */
 static VALUE
 ending_drain(VALUE argument)
 {
@@ -190,7 +190,7 @@ group_end(struct group *group, struct departure departure)
 
     cancel_close(group->scheduler, &group->block);
     if (departure.state == TAG_RAISE && group->block.sent) {
-        ending.yields = departure.error == group->block.error || RTEST(rb_obj_is_kind_of(departure.error, rb_eStandardError));
+        ending.yields = cancel_own_error_p(&group->block, departure.error) || RTEST(rb_obj_is_kind_of(departure.error, rb_eStandardError));
     }
 
     for (;;) {
@@ -206,7 +206,7 @@ group_end(struct group *group, struct departure departure)
     group_disown(group);
     line_wake_all(&group->applicants);
 
-    if (group->bereaved && (!ending.departure.state || ending.departure.error == group->block.error)) {
+    if (group->cut_short && (!ending.departure.state || cancel_own_error_p(&group->block, ending.departure.error))) {
         return (struct departure){TAG_RAISE, rb_exc_new_cstr(eFiberError, "the group was cancelled while its block was suspended")};
     }
     return ending.departure;

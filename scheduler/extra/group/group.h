@@ -20,8 +20,8 @@
  *    throw is running ensure clauses, or a trap handler runs, it waits, for any time.
  *    If the scope goes on after that, it strikes at the next wait.
  * 2. It waits for up to a second for other clean-up: an ensure clause that was
- *    reached normally, or a rescue clause that is likely to raise again. An error
- *    that such a clause still holds then is printed.
+ *    reached normally, a rescue clause that is likely to raise again, IO#close, or C
+ *    code that has caught an exception. An error that it still holds then is printed.
  * 3. It is raised once, however often it is asked for. A scope that runs on for a
  *    second, not counting the time under rule 1, gets a warning and is cancelled
  *    again. After another second a task is killed; a block is only cancelled again.
@@ -31,8 +31,8 @@
  * 4. Fiber.group is left only when no member is.
  * 5. It is left as the block was, unless something at least as weighty comes while
  *    it waits. From the top: a kill; a signal, an exit or a deadlock; anything else.
- * 6. The first error of a member takes the place of the block's value, of its
- *    cancellation, and of a StandardError that it made of that.
+ * 6. The first error of a member is raised in place of the block's value, of the
+ *    block's cancellation, and of a StandardError that the block raises after that.
  * 7. Each error is raised, is a cause of what is raised, or is reported; just once.
  *    A signal or a Timeout that something else replaces is no error.
  * 8. Only a second signal, or a deadlock, cuts the members' clean-up short.
@@ -45,7 +45,7 @@ struct cancel_scope {
     rb_execution_context_t *ec; /* the fiber that it is on; NULL once it is over */
 
     /* What was there when it began, and is not its own. */
-    size_t depth; /* of frames; 0 for a whole task */
+    struct vm_extent outside; /* zeros for a whole task */
     VALUE outer_error;
     unsigned int outer_unwinding;
     bool outer_kill, outer_trap;
@@ -55,8 +55,9 @@ struct cancel_scope {
     VALUE error;                /* false until it is cancelled; the rest is unused till then */
     struct task *task;          /* that was last seen inside it */
     struct ccan_list_node node; /* in that one's list, or among the suspended */
-    VALUE awaited;              /* the last error that it has waited for under rule 1 */
-    unsigned int awaited_count;
+    VALUE awaited;              /* the last error that it has waited for under rule 1; nil for a jump */
+    size_t awaited_depth;       /* of the clause that it was in then */
+    unsigned int awaited_count; /* of errors and jumps */
     rb_hrtime_t grace, since;   /* the time that it has left, and since when that is running, or 0 */
 };
 
@@ -81,7 +82,7 @@ struct group {
     enum group_state state;
     struct cancel_scope block;
     bool dropped;  /* its block is suspended, and the scheduler is closing */
-    bool bereaved; /* it has lost members or an error, by the end of its owner */
+    bool cut_short; /* its owner ended while its block was suspended, and it had members or an error */
 
     VALUE failed_fiber; /* whose error has yet to be raised or reported, or false */
     VALUE known_errors; /* an identity Hash of those that are taken care of, or false */
@@ -104,7 +105,7 @@ struct group_task {
     struct cancel_scope scope;
     struct group *group; /* of which it is a member, or NULL */
     struct ccan_list_node node;
-    unsigned int place_waits; /* of its own and its descendants, in that group */
+    unsigned int place_waits; /* how many of it and its descendants wait for a place in `group` */
     bool background;
     bool dispensable;         /* see background.c */
 };

@@ -77,7 +77,7 @@ group_join_end(VALUE fiber)
 {
     struct task *task = NIL_P(fiber) ? NULL : task_of_fiber(fiber);
 
-    if (task && !task_main_p(task)) group_count_stall(group_task_of(task), -1); /* or else it has forked */
+    if (task && !task_main_p(task)) group_count_stall(group_task_of(task), -1); /* in a forked child, it is no member any more */
 }
 
 static void
@@ -153,13 +153,37 @@ group_learn(struct group *group, VALUE error)
     return true;
 }
 
+/* The group in whose block or member `group` was opened, or NULL. */
+static const struct group *
+group_enclosing(const struct group *group)
+{
+    if (!group->owner) return NULL;
+
+    const struct group_task *owner = group_task_of(group->owner);
+    const struct group *earlier = ccan_list_prev(&owner->groups, group, node);
+    return earlier ? earlier : owner->group;
+}
+
+static VALUE
+group_write_report(VALUE argument)
+{
+    const VALUE *failure = (VALUE *)argument;
+
+    failure_write(rb_sprintf("%"PRIsVALUE" raised an exception while its group was being cancelled:\n", failure[1]), failure[0]);
+    return Qnil;
+}
+
 /* An error that the group cannot raise, since something else has come first. */
 static void
 group_report(const struct group *group, VALUE error, VALUE fiber)
 {
+    for (const struct group *outer = group; (outer = group_enclosing(outer)) != NULL;) {
+        if (outer->known_errors && RTEST(rb_hash_lookup(outer->known_errors, error))) return;
+    }
     if (join_hand_over(group->scheduler, error, fiber) != HANDLER_ABSENT) return;
 
-    failure_write(rb_sprintf("%"PRIsVALUE" raised an exception while its group was being cancelled:\n", fiber), error);
+    /* A $stderr that cannot be written to must not replace what is leaving. */
+    rb_rescue2(group_write_report, (VALUE)(VALUE[]){error, fiber}, NULL, Qnil, rb_eIOError, rb_eSystemCallError, (VALUE)0);
 }
 
 /* Runs on a task whose error has just been recorded. Returns false if it is in no group. */
@@ -190,7 +214,7 @@ group_orphan(struct group *group)
 {
     VALUE fiber = group->failed_fiber;
 
-    group->bereaved |= fiber || group->member_count > group->background_count;
+    group->cut_short |= fiber || group->member_count > group->background_count;
     group->failed_fiber = Qfalse;
     cancel_close(group->scheduler, &group->block);
     group_disown(group);
@@ -209,7 +233,7 @@ group_give_up(VALUE argument)
     return Qnil;
 }
 
-/* The task that has gone on with its Enumerator, if any, is in the block or is waiting for the members. */
+/* The task that is in the group's block, or waits for its members; or NULL. In an Enumerator, that need not be the owner. */
 static struct task *
 group_runner(const struct group *group)
 {

@@ -4,9 +4,13 @@
 static bool
 group_reaches_p(const struct group *group, const struct task *task)
 {
-    for (; task && !task_main_p(task); task = group_owner_of(task)) {
-        if (group_task_of(task)->group == group) return true;
-        if (group->state == GROUP_FAILED && group->owner && group_owner_of(task) == group->owner) return true;
+    const struct group *own = group_task_of(task)->group;
+
+    if (own == group) return true;
+
+    /* A group that was opened in the block is cancelled with the block, which only a failure does. */
+    for (const struct group *outer; own && (outer = group_enclosing(own)) != NULL; own = outer) {
+        if (outer == group) return group->state == GROUP_FAILED || own->owner != group->owner;
     }
     return false;
 }
@@ -91,7 +95,7 @@ group_take_place(struct group *group)
 }
 
 /* An override of #fiber may wrap the block, and start other fibers too. So it gets a
- * block that makes a member of the new task that calls it. This Array is that one's state. */
+ * block that makes a member of the new task that calls it. That block keeps its state in an Array, the *ticket*. */
 enum ticket_field {
     TICKET_GROUP, /* false once the place is taken, or given back */
     TICKET_BLOCK,

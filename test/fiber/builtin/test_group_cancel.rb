@@ -3,7 +3,7 @@
 require_relative "helper"
 require "English"
 
-# The rules of scheduler/api/group.h, one case at a time.
+# The rules of scheduler/extra/group/group.h, one case at a time.
 class TestBuiltinSchedulerGroupCancel < BuiltinSchedulerTest
   OVERDUE = /is still running a second after it was cancelled:\n\tfrom /
 
@@ -247,6 +247,129 @@ class TestBuiltinSchedulerGroupCancel < BuiltinSchedulerTest
       Fiber.schedule { Fiber.group { |group| group.schedule { begin; sleep; ensure; sleep 0.01; puts :tidied; end } && group.cancel } }
       sleep 0
       exit 3
+    RUBY
+  end
+
+  def test_a_rescue_clause_whose_calls_were_optimized_away
+    assert_process("Fiber.group { |g| g.schedule { delay = 9; begin; raise; rescue; sleep [delay, 99].min; end }; g.cancel }; p :ended", %w[:ended])
+  end
+
+  def test_a_deferred_cancellation_does_not_strike_in_a_computation
+    log = logged do
+      Fiber.group do |group|
+        group.schedule do
+          tidying { nil }
+          3.times { ObjectSpace.define_finalizer(Object.new, proc {}) && GC.start(full_mark: false) }
+          300_000.times { "x" * 100 }
+          @log << :computed
+          sleep
+        end
+        group.cancel
+        @gate.close
+      end
+    end
+    assert_equal %i[tidied computed returned], log
+  end
+
+  def test_a_loop_that_waits_only_while_it_jumps_is_cancelled
+    assert_process(<<~RUBY, %w[:ended])
+      def step = begin; yield; ensure; sleep 0.001; end
+      def find = step { return 1 }
+      error = IOError.new
+      $stderr = File.open(File::NULL, "w")
+      Fiber.group do |group|
+        [-> { find }, -> { step { break } }, -> { catch(:out) { step { throw :out } } }, -> { step { step { raise error } } rescue nil }].each do |jump|
+          group.schedule { loop { jump.call } }
+        end
+        group.cancel
+      end
+      p :ended
+    RUBY
+  end
+
+  def test_one_error_may_pass_through_many_clauses
+    nest = ->(depth) { tidying(-> { sleep(0.001) && (@log << depth) }) { depth.zero? ? raise(IOError) : nest.call(depth - 1) } }
+    assert_equal([*0..20, IOError], logged { Fiber.group { |group| group.schedule { nest.call(20) } && group.cancel } })
+  end
+
+  def test_an_error_that_c_code_has_swallowed_does_not_hold_it_off
+    assert_process(<<~RUBY, %w[:ended], /cleaning up after.*swallowed/m)
+      require "-test-/builtin_scheduler"
+      Fiber.group { |group| group.schedule { Bug::Scheduler.swallow { raise "swallowed" }; sleep } && group.cancel }
+      p :ended
+    RUBY
+  end
+
+  def test_it_waits_for_the_flush_of_a_close
+    reader, writer = pipe
+    size = 0
+    size += 4096 while writer.write_nonblock("x" * 4096, exception: false) == 4096
+    writer.sync = false
+    log = logged do
+      Fiber.group do |group|
+        group.schedule { (writer << "last").close }
+        group.cancel
+        sleep 0.001
+        @log << reader.read(size + 4)[size..]
+      end
+    end
+    assert_equal ["last", :returned], log
+  end
+
+  def test_it_does_not_replace_a_jump_that_c_code_is_cleaning_up_after
+    reader, writer = pipe
+    log = logged do
+      @log << catch(:out) do
+        failing_group do
+          Fiber.schedule { @gate.pop || writer.close }
+          IO.popen([EnvUtil.rubybin, "--disable-gems", "-e", "$stdin.read"], in: reader) { throw :out, :thrown }
+        end
+      end
+    end
+    assert_equal [[IOError], :thrown, :returned], log
+  end
+
+  def test_a_copy_of_the_blocks_cancellation_gives_way_to_the_error
+    log = logged do
+      failing_group do
+        sleep
+      rescue Fiber::Group::Cancel => error
+        raise error, "with more context"
+      end
+    end
+    assert_equal [IOError], log
+  end
+
+  def test_a_failed_group_does_not_cancel_a_member_of_an_outer_one
+    log = logged do
+      Fiber.group do |outer|
+        inbox = Thread::Queue.new
+        outer.schedule do
+          @log << outcome { inbox.pop.schedule { @log << :started } }
+          @gate.close
+        end
+        @log << outcome do
+          Fiber.group { |inner| inner.schedule { tidying(-> { (inbox << inner) && @gate.pop }) { sleep } } && inner.schedule { raise IOError } }
+        end
+      end
+    end
+    assert_equal [FiberError, IOError, :returned], log
+  end
+
+  def test_an_inner_group_does_not_report_what_an_outer_one_raises
+    log = logged do
+      Fiber.group do |outer|
+        failing = outer.schedule { sleep(0.01) && raise(IOError) }
+        Fiber.group { |inner| inner.schedule { tidying(-> { failing.join }) { sleep } } }
+      end
+    end
+    assert_equal [IOError], log
+  end
+
+  def test_a_closed_stderr_does_not_replace_what_is_leaving
+    assert_process(<<~RUBY, %w[:broken])
+      $stderr = IO.pipe.last.tap(&:close)
+      p(Fiber.group { |group| group.schedule { sleep(0.001) && raise("lost") }; begin; break :broken; ensure; sleep 0.05; end })
     RUBY
   end
 
