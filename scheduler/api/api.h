@@ -2,7 +2,7 @@
 #define SCHEDULER_API_H
 /* What Ruby code sees: Fiber::BuiltinScheduler, its hooks, and the errors of its fibers. */
 
-#include "scheduler/blocking/blocking.h"
+#include "scheduler/io/io.h"
 
 static VALUE cFiber, cScheduler;
 

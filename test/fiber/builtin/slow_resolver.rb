@@ -6,6 +6,12 @@ require "socket"
 require "timeout"
 require "zlib"
 
+def stop(fiber)
+  fiber.kill
+  sleep 0 while fiber.alive?
+  true
+end
+
 # Answers "known.test", "shared.test" and "lost0.test" to "lost9.test" with 127.0.0.1 and denies the rest, but only when let.
 class StubDNS
   KNOWN = /\A(\x05known|\x06shared|\x05lost\d)\x04test\x00/n
@@ -134,13 +140,13 @@ Fiber.schedule do
     fibers += Array.new(2) { ask.call(later) }
     results << (Array.new(2) { dns.lose(ipv4.call(later)) }.all? && sleep(0.15) && finish.call([ask.call(later)]))
 
-    results << 4.times.all? { ask.call(again).then { |fiber| dns.lose(ipv4.call(again)) && fiber.kill.join } }
+    results << 4.times.all? { ask.call(again).then { |fiber| dns.lose(ipv4.call(again)) && stop(fiber) } }
     puts "lost packets, #{label}: #{results}"
     fibers.each(&:kill)
   end
 
   before = Dir.children("/proc/self/task").size
-  1000.times { find.call("dead.again.test").kill.join }
+  1000.times { stop(find.call("dead.again.test")) }
   puts "askers who leave at once: #{Dir.children("/proc/self/task").size - before < 500}"
 
   lookups = Array.new(200) { |index| Fiber.schedule { Addrinfo.ip("busy#{index}.test") } }

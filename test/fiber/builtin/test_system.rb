@@ -65,9 +65,8 @@ class TestBuiltinSchedulerSystem < BuiltinSchedulerTest
       GC.disable
       gate = Thread::Queue.new
       500.times { Fiber.schedule { deep(1000) {}; gate.pop; deep(1000) {} } }
-      Fiber.schedule { system("true") }.join
-      before = faults
-      gate.close
+      before = nil
+      Fiber.schedule { system("true") && (before = faults) && gate.close }
       scheduler.run
       p faults - before < 5000
     RUBY
@@ -77,9 +76,11 @@ class TestBuiltinSchedulerSystem < BuiltinSchedulerTest
     assert_program(<<~RUBY, %w[spawned 300])
       gate = Thread::Queue.new
       readers = Array.new(300) { Fiber.schedule { gate.pop } }
-      Fiber.schedule { system("echo spawned") }.join
-      Fiber.schedule { Process.wait(fork { GC.start; puts readers.count { |fiber| !fiber.alive? } }) }.join
-      gate.close
+      Fiber.schedule do
+        system("echo spawned")
+        Process.wait(fork { GC.start; puts readers.count { |fiber| !fiber.alive? } })
+        gate.close
+      end
     RUBY
   end
 end
