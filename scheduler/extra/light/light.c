@@ -10,6 +10,9 @@
 
 static VALUE cLight;
 
+/* The block of every light thread's task. */
+static VALUE light_proc;
+
 bool
 rb_builtin_scheduler_light_p(const rb_thread_t *th)
 {
@@ -26,9 +29,9 @@ light_of(const struct task *task)
 }
 
 static VALUE
-light_body(RB_BLOCK_CALL_FUNC_ARGLIST(unused, thread))
+light_body(RB_BLOCK_CALL_FUNC_ARGLIST(unused, nothing))
 {
-    return rb_thread_light_run(thread);
+    return rb_thread_light_run(vm_thread_object(identity_so_far(current_task(current_scheduler()))));
 }
 
 static VALUE
@@ -36,9 +39,8 @@ light_launch(VALUE thread)
 {
     rb_thread_light_prepare(rb_thread_ptr(thread));
 
-    VALUE body = rb_proc_new(light_body, thread);
     struct scheduler *s = host_scheduler();
-    struct task *task = task_new(s, body, 0, NULL, RB_NO_KEYWORDS);
+    struct task *task = task_new(s, light_proc, 0, NULL, RB_NO_KEYWORDS);
 
     rb_thread_light_attach(rb_thread_ptr(thread), task_base(task));
     identity_assign(task, rb_thread_ptr(thread));
@@ -160,6 +162,8 @@ static void
 Init_scheduler_light(void)
 {
     Init_scheduler_host();
+    light_proc = rb_proc_new(light_body, Qnil);
+    rb_gc_register_mark_object(light_proc);
 #if 0 /* for RDoc */
     rb_cThread = rb_define_class("Thread", rb_cObject);
 #endif

@@ -62,6 +62,7 @@ rb_thread_light_attach(rb_thread_t *light, rb_execution_context_t *base)
     light->identity = NULL;
     light->status = THREAD_RUNNABLE;
     light->sched.malloc_stack = true; /* there is none to give back */
+    light->pending_interrupt_queue = light->host->pending_interrupt_queue; /* only so that it counts as initialized */
     light->pending_interrupt_mask_stack = Qfalse;
 }
 
