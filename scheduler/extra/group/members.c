@@ -157,7 +157,7 @@ group_learn(struct group *group, VALUE error)
 static const struct group *
 group_enclosing(const struct group *group)
 {
-    if (!group->owner) return NULL;
+    if (!group->owner || group->guest) return NULL; /* guests share an owner, and nothing else */
 
     const struct group_task *owner = group_task_of(group->owner);
     const struct group *earlier = ccan_list_prev(&owner->groups, group, node);
