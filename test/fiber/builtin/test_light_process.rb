@@ -131,17 +131,19 @@ class TestBuiltinSchedulerLightProcess < LightThreadTest
     RUBY
   end
 
+  # They never end, since Ruby 3.4.5 may hang when threads end in several Ractors at once.
   def test_each_ractor_has_its_own
     assert_process(<<~RUBY, ["[1, 2, 3]", "4", "3"])
       ractors = [1, 2, 3].map do |number|
         Ractor.new(number) do |number|
           Thread::Light.new { sleep }
           Ractor.yield [Thread::Light.new { sleep(0.001) && number }.value, Thread::Light.scheduler.object_id, Thread.list.size]
+          Ractor.receive
         end
       end
       numbers, schedulers, sizes = ractors.map(&:take).transpose
-      ractors.each(&:take)
       p numbers, (schedulers | [Thread::Light.scheduler.object_id]).size, sizes.count(2)
+      exit!(true)
     RUBY
   end
 
