@@ -68,5 +68,5 @@ conda_environment() {
 # install_gems RUBY_PREFIX GEM...: installs what $GEM_HOME lacks.
 install_gems() {
   step "Installing ${*:2}" "$1/bin/ruby" -rrubygems/gem_runner -e 'Gem::GemRunner.new.run(ARGV)' -- \
-    install --no-document --conservative --install-dir "$GEM_HOME" "${@:2}"
+    install --no-document --conservative --install-dir "$GEM_HOME" --bindir "$GEM_HOME/bin" "${@:2}"
 }
