@@ -1,30 +1,21 @@
 # frozen_string_literal: true
 
-require "net/http"
 require "pg"
-require "rbconfig"
-require_relative "servers"
+require_relative "guide"
+require_relative "ruby_servers"
 
 # The app in rails/, in production mode, under a real server.
-class RailsServer < Server
+class RailsServer < RackServer
   APP = File.join(__dir__, "rails")
 
-  def prepare = @database = PostgresServer.instance
-  def connect(&) = Net::HTTP.start(HOST, @port, nil, max_retries: 0, &)
-  def output = File.readlines(log).last(20).join
+  def prepare
+    @database = PostgresServer.instance
+    serve(File.join(APP, "config.ru"))
+  end
 
   private
 
-  def user = {}
   def environment = { "RAILS_ENV" => "production", "DATABASE_URL" => @database.url }
-  def kill_signal = :KILL
-  def program(gem, name) = [RbConfig.ruby, "-e", "load Gem.activate_bin_path(#{gem.dump}, #{name.dump})", "--"]
-
-  def ready?
-    connect { |http| http.get("/state") }
-  rescue SystemCallError, EOFError
-    false
-  end
 end
 
 class ItsiServer < RailsServer
@@ -35,7 +26,6 @@ class ItsiServer < RailsServer
       bind "http://#{HOST}:#{@port}"
       workers 1
       preload true
-      rackup_file #{File.join(APP, "config.ru").dump}
       #{settings}
     RUBY
   end
@@ -48,34 +38,25 @@ end
 class ItsiThreads < ItsiServer
   private
 
-  def settings = "threads 20"
+  def settings = %(rackup_file "config.ru"\nthreads 20\nruby_thread_request_backlog_size 1000)
 end
 
 class ItsiFibers < ItsiServer
   private
 
-  def settings = 'fiber_scheduler "Fiber::BuiltinScheduler"'
+  def settings = Guide.code("Itsi: a fiber for each request")
 end
 
 # Itsi takes the name of a class, so the scheduler's settings go in a subclass.
-class ItsiTunedFibers < ItsiServer
+class ItsiTunedFibers < ItsiFibers
   private
 
-  def settings = <<~RUBY
-    class ::TunedScheduler < Fiber::BuiltinScheduler
-      def initialize
-        super
-        self.time_slice = 0.005
-        self.offload_threshold = 0.001
-      end
-    end
-    fiber_scheduler "TunedScheduler"
-  RUBY
+  def settings = super + Guide.code("Keep slow requests from delaying others")
 end
 
 # With one thread, each request gets whatever the last one left there.
 class PumaServer < RailsServer
   private
 
-  def command = [*program("puma", "puma"), "--bind", "tcp://#{HOST}:#{@port}", "--threads", "1:1", "--workers", "0", File.join(APP, "config.ru")]
+  def command = [*program("puma", "puma"), "--bind", "tcp://#{HOST}:#{@port}", "--threads", "1:1", "--workers", "0"]
 end

@@ -40,6 +40,14 @@ end
       assert_equal expected, clients.map(&:value)
     end
 
+    request_test "500 clients that ask at once are all answered" do
+      sockets = Array.new(500) { release(app.socket) }
+      sockets.each_with_index { |socket, client| socket.write("GET /note?id=1&user=#{client} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n") }
+      responses = sockets.map(&:read)
+      assert_equal({ "200" => 500 }, responses.map { |response| response.split[1] }.tally)
+      assert_equal([*0...500], responses.map { |response| Integer(response[/"user":"(\d+)"/, 1]) })
+    end
+
     request_test "requests overlap, and keep their Current attributes while they wait" do
       holder = lock
       requests = strands(12) { |index| json("/held?key=#{@key}&id=#{index + 1}&user=#{index}") }
