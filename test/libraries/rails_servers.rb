@@ -54,6 +54,17 @@ class ItsiTunedFibers < ItsiFibers
   def settings = super + Guide.code("Keep slow requests from delaying others")
 end
 
+class PumaLightWorkers < RailsServer
+  def prepare
+    super
+    write("puma.rb", Guide.code("Puma: light workers"))
+  end
+
+  private
+
+  def command = [*program("puma", "puma"), "--config", "puma.rb", "--bind", "tcp://#{HOST}:#{@port}", "--workers", "0"]
+end
+
 # With one thread, each request gets whatever the last one left there.
 class PumaServer < RailsServer
   private

@@ -96,6 +96,7 @@ end
 
 class RedisServer < Server
   def options = { host: HOST, port: @port, password: @password }
+  def url = "redis://:#{@password}@#{HOST}:#{@port}"
 
   def prepare = write("redis.conf", %(bind #{HOST}\nport #{@port}\nrequirepass #{@password}\nsave ""\n))
 

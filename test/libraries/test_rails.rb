@@ -23,7 +23,9 @@ class RailsTest < PostgresTest
   def json(...) = JSON.parse(body(...), symbolize_names: true)
 end
 
-{ ItsiThreads => nil, ItsiFibers => "Fiber::BuiltinScheduler", ItsiTunedFibers => "TunedScheduler" }.each do |type, scheduler_name|
+{
+  ItsiThreads => nil, ItsiFibers => "Fiber::BuiltinScheduler", ItsiTunedFibers => "TunedScheduler", PumaLightWorkers => "Fiber::BuiltinScheduler"
+}.each do |type, scheduler_name|
   Object.const_set(:"TestRailsUnder#{type}", Class.new(RailsTest)).class_eval do
     define_method(:setup) do
       super()
@@ -66,6 +68,18 @@ end
       logins = strands(4) { |index| json("/login?password=#{index.even? ? "secret" : "wrong"}").fetch(:accepted) }
       assert_equal [true, false, true, false], logins.map(&:value)
     end
+  end
+end
+
+class TestRailsUnderPumaLightWorkers
+  request_test "a group in a light worker overlaps its queries, and leaves no member" do
+    holder = lock
+    request = strand { json("/fan_out?key=#{@key}&user=first") }
+    wait_for_blocked(holder, 3)
+    unlock(holder)
+    assert_equal [0, 1, 2], request.value
+    assert_equal %w[404 504], [get("/failure").code, get("/expiry").code]
+    assert_equal 0, json("/state").fetch(:members)
   end
 end
 
