@@ -42,6 +42,7 @@ module Engine
     Warning[:experimental] = false
     $stdout.sync = true
     Thread.abort_on_exception = true
+    return spawn(&).join if NAME == "light_threads"
     return yield if THREADS
 
     Fiber.set_scheduler(scheduler)
@@ -49,7 +50,9 @@ module Engine
     Fiber.scheduler.respond_to?(:run) ? Fiber.scheduler.run : Fiber.set_scheduler(nil)
   end
 
-  if THREADS
+  if NAME == "light_threads"
+    def self.spawn(&) = Thread::Light.new(&)
+  elsif THREADS
     def self.spawn(&) = Thread.new(&)
   elsif NAME == "libev_scheduler"
     # It does not keep a blocked fiber from the GC, and then crashes.

@@ -5,6 +5,7 @@
 # docs/performance.md has the method.
 require_relative "harness/groups"
 require_relative "harness/http"
+require_relative "harness/light"
 require_relative "harness/overhead"
 require_relative "harness/programs"
 require_relative "harness/rails"
@@ -12,7 +13,9 @@ require_relative "harness/scale"
 require_relative "harness/tail"
 require_relative "harness/workloads"
 
-sections = [Bench::Tail, Bench::Programs, Bench::Rails, Bench::Scale, Bench::Workloads, Bench::Groups, Bench::HTTP, Bench::Overhead].map(&:new)
+sections = [
+  Bench::Tail, Bench::Programs, Bench::Rails, Bench::Light, Bench::Scale, Bench::Workloads, Bench::Groups, Bench::HTTP, Bench::Overhead
+].map(&:new)
 known = sections.flat_map { |section| [section.name, *section.rows] }
 abort "No such benchmark: #{(ARGV - known).join(" ")}. There are: #{known.join(" ")}" if (ARGV - known).any?
 unknown = Bench::Engines::CHOSEN - Bench::Engines::ALL.keys

@@ -24,11 +24,11 @@ Engine.run do
         parked -= 1
       end
     end
-  rescue FiberError
+  rescue FiberError, ThreadError
     nil
   end
-  sleep 0.1
-  count = parked
+  count = nil
+  (count = parked) && sleep(0.1) until count == parked # a light thread starts after its creator has gone on
   peak = memory
   gate.close
   sleep 0.1 until parked.zero?

@@ -199,6 +199,9 @@ module Workloads
   def group_install = [100, -> { (1..100).count { Fiber.group { |group| group.schedule { true }.value } } }]
   def thread_join = [100, -> { (1..100).count { Thread.new { true }.value } }]
 
+  # For the engines that are threads.
+  def start_join = [100, -> { (1..100).count { Engine.spawn { true }.value } }]
+
   # The rest are for series.rb, and need no scheduler.
 
   def held_mutexes

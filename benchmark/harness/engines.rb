@@ -9,7 +9,7 @@ module Bench
     PATCHED = %w[ruby patched stock].freeze
     STOCK = %w[stock stock].freeze
     ALL = {
-      "builtin" => PATCHED, "builtin_sliced" => PATCHED, "builtin_offload" => PATCHED, "async_patched" => PATCHED,
+      "builtin" => PATCHED, "builtin_sliced" => PATCHED, "builtin_offload" => PATCHED, "async_patched" => PATCHED, "light_threads" => PATCHED,
       "async_epoll" => STOCK, "async_uring" => STOCK, "carbon_fiber" => STOCK, "libev_scheduler" => STOCK,
       "uringmachine" => %w[conda/ruby4 ruby4], "threads" => STOCK, "mn_threads" => STOCK, "falcon" => STOCK
     }.freeze

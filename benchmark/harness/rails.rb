@@ -9,7 +9,7 @@ module Bench
     def run(_names)
       heading("A Rails action with one query, on 22 connections:", ["server", "requests per second", "99th percentile", "memory"])
       engines = Engines.chosen(RailsServer::NAMES.keys - ["builtin_offload"])
-      with_servers(engines, {}) do |servers|
+      RailsServer.open_all(engines, 60 + (24 * ROUNDS)) do |servers|
         rounds = Array.new(ROUNDS * 2) { servers.transform_values { |port, _| Wrk.run(port, RailsServer::NOTE, 22, 1) } }
         engines.each do |engine|
           samples = rounds.filter_map { |round| round[engine] }
@@ -20,18 +20,6 @@ module Bench
     end
 
     private
-
-    # Yields the port and the process ID of each that starts. All are up at once, so that their samples can be interleaved.
-    def with_servers(engines, servers, &)
-      engine, *rest = engines
-      return yield servers unless engine
-
-      started = RailsServer.open(engine, 60 + (20 * ROUNDS)) do |port, pid|
-        servers[engine] = [port, pid]
-        with_servers(rest, servers, &) || true
-      end
-      started || with_servers(rest, servers, &)
-    end
 
     # Pages that Falcon's two processes share count once.
     def megabytes(pid) = Engines.family(pid).sum { |member| File.read("/proc/#{member}/smaps_rollup")[/^Pss:\s*(\d+)/, 1].to_i } / 1024

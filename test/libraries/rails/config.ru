@@ -16,7 +16,7 @@ class Application < Rails::Application
   config.secret_key_base = SecureRandom.hex
   config.logger = ActiveSupport::Logger.new($stderr)
   config.log_level = :error
-  routes.append { %w[note held nested login state fan_out failure expiry sync].each { |action| get action, to: "pages##{action}" } }
+  routes.append { %w[note pair held nested login state fan_out failure expiry sync].each { |action| get action, to: "pages##{action}" } }
 end
 
 Rails.application.initialize!
@@ -40,6 +40,11 @@ class PagesController < ActionController::Base
   def held = after_lock(0) && note
   def nested = render(partial: "level", locals: { depth: Integer(params[:depth]) })
   def login = render(json: { accepted: PASSWORD.is_password?(params[:password]) })
+
+  def pair
+    sleep(Float(params[:wait])) if params[:wait]
+    render json: [Note.find(1).text, Note.find(2).text]
+  end
 
   def state
     render json: { scheduler: Fiber.scheduler&.class&.name, isolation: ActiveSupport::IsolatedExecutionState.isolation_level,
