@@ -14,9 +14,10 @@ class LibraryTest < Minitest::Test
     define_method(:"test_#{name.gsub(/\W+/, "_")}") { on_scheduler { instance_exec(&) } }
   end
 
-  # Defines two tests with one body: #strand starts a thread in the first, and a scheduled fiber in the second.
+  # Defines three tests with one body, in which #strand starts a thread, a light thread or a scheduled fiber.
   def self.compare(name, &)
     define_method(:"test_#{name.gsub(/\W+/, "_")}_in_threads") { on_threads { instance_exec(&) } }
+    define_method(:"test_#{name.gsub(/\W+/, "_")}_in_light_threads") { on_threads(Thread::Light) { instance_exec(&) } }
     test("#{name} in fibers", &)
   end
 
@@ -24,8 +25,9 @@ class LibraryTest < Minitest::Test
 
   attr_reader :scheduler
 
-  def on_threads(&)
-    thread = Thread.new do
+  def on_threads(type = Thread, &)
+    @thread_type = type
+    thread = type.new do
       Thread.current.report_on_exception = false
       with_cleanup(&)
     end
@@ -60,7 +62,7 @@ class LibraryTest < Minitest::Test
   end
 
   def fibers(count) = Array.new(count) { |index| Fiber.schedule { yield index } }
-  def strand(&) = scheduler ? Fiber.schedule(&) : Thread.new(&)
+  def strand(&) = scheduler ? Fiber.schedule(&) : @thread_type.new(&)
   def strands(count) = Array.new(count) { |index| strand { yield index } }
 
   # Returns a lambda that waits until it has been called `count` times.

@@ -9,6 +9,7 @@ require_relative "helper"
 class NativeTest < LibraryTest
   SETTINGS = {
     "threads" => nil,
+    "light threads" => nil,
     "fibers" => {},
     "sliced fibers" => { time_slice: 0.001 },
     "offloading fibers" => { offload_threshold: 0.001 },
@@ -21,6 +22,7 @@ class NativeTest < LibraryTest
   def self.compare(name, kinds = SETTINGS.keys, main_thread: true, &)
     kinds.each do |kind|
       define_method(:"test_#{"#{name} in #{kind}".gsub(/\W+/, "_")}") do
+        @thread_type = kind == "light threads" ? Thread::Light : Thread
         body = -> { with_settings(SETTINGS.fetch(kind)) { instance_exec(&) } }
         main_thread ? body.call : Thread.new(&body).join
       end

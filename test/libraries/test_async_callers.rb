@@ -7,7 +7,7 @@ require_relative "native_helper"
 
 # Gems that call Sync or Async, with the guide's lines that send those calls to a native thread.
 class TestAsyncCallers < NativeTest
-  KINDS = ["threads", "sliced fibers"].freeze
+  KINDS = ["threads", "light threads", "sliced fibers"].freeze
 
   def self.mended(name, kinds = KINDS, &)
     compare(name, kinds) do
