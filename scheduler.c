@@ -2,8 +2,9 @@
 
   scheduler_builtin.c - Fiber::BuiltinScheduler
 
-  Each folder of scheduler/ is a layer, and uses only what the headers of
-  those before it here declare. Start reading at scheduler/core/core.h.
+  Each folder of scheduler/ is a layer, and each of scheduler/extra/ an optional
+  feature. Each uses only what the headers of those before it here declare.
+  Start reading at scheduler/core/core.h.
   The rest of the VM knows only internal/scheduler_builtin.h.
 
 **********************************************************************/
@@ -69,6 +70,7 @@
 #include "scheduler/api/blocking_hooks.c"
 #include "scheduler/api/resolver_hook.c"
 
+/* Extras. Each may be left out, with those that include its header. */
 #include "scheduler/extra/timeout_gem/timeout_gem.c"
 #include "scheduler/extra/join/join.c"
 #include "scheduler/extra/inspect/inspect.c"

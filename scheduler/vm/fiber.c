@@ -1,9 +1,6 @@
 /* A task's fibers as cont.c sees them: memory and switch. That file
  * includes this one, for its private types. */
 
-#include "scheduler/vm/stack_fork.c"
-#include "scheduler/vm/stacks.c"
-
 /* One allocation holds both, and they are freed together. */
 struct fiber_with_task {
     rb_fiber_t fiber;
@@ -15,6 +12,9 @@ fiber_of_context(const rb_execution_context_t *ec)
 {
     return ccan_container_of(ec, rb_fiber_t, cont.saved_ec);
 }
+
+#include "scheduler/vm/stack_fork.c"
+#include "scheduler/vm/stacks.c"
 
 static void (*task_mark_callback)(const rb_execution_context_t *);
 
@@ -109,7 +109,8 @@ rb_fiber_task_proc(const rb_execution_context_t *ec)
     return fiber_of_context(ec)->first_proc;
 }
 
-/* It would go on in a critical section that is no longer its own, so it may never be resumed. */
+/* A Mutex of this suspended fiber is being released. Resuming it must raise from now on,
+ * or it would go on in its critical section without the lock. */
 void
 rb_fiber_task_lose_locks(rb_fiber_t *fiber)
 {
@@ -146,8 +147,8 @@ fiber_hold_end(VALUE argument)
     return hold->was_blocking ? Qnil : fiber_blocking_ensure(hold->fiber->cont.self);
 }
 
-/* Calls `function` as Fiber.blocking calls its block. The hold is noted in the
- * fiber, so that a continuation restores it. */
+/* Calls `function` as Fiber.blocking calls its block. The hold is kept in the
+ * execution context, so that a continuation restores it. */
 VALUE
 rb_fiber_task_hold(enum vm_hold strength, VALUE (*function)(VALUE), VALUE argument)
 {
