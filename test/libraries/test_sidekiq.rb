@@ -11,7 +11,7 @@ class SidekiqServer < RubyServer
   private
 
   def environment = { "REDIS_URL" => "#{@redis.url}/#{DATABASE}" }
-  def command = [*program("sidekiq", "sidekiq"), "--require", File.join(__dir__, "sidekiq_jobs.rb"), "--environment", "production", "--timeout", "1"]
+  def command = [*program("sidekiq", "sidekiq"), "--require", File.join(__dir__, "sidekiq_jobs.rb"), "--environment", "production", "--timeout", "3"]
   def ready? = output.include?("Started")
 end
 
