@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
-# Usage: ruby datadog_app.rb [SETTINGS_AS_JSON]
-# Three strands work and wait inside traces, under Datadog's profiler. With no settings they are threads.
+# Usage: ruby datadog_app.rb [light | SETTINGS_AS_JSON]
+# Three strands work and wait inside traces, under Datadog's profiler. With no settings they are threads, or light ones.
 
 require "datadog"
 require "datadog/profiling/preload"
@@ -10,10 +10,11 @@ require "json"
 abort "The profiler is off: #{Datadog::Profiling.unsupported_reason}" unless Datadog::Profiling.enabled?
 Datadog::Profiling.wait_until_running
 
+thread_type = ARGV.delete("light") ? Thread::Light : Thread
 settings = ARGV.first && JSON.parse(ARGV.first)
 scheduler = settings && Fiber.set_scheduler(:builtin)
 settings&.each { |name, value| scheduler.public_send(:"#{name}=", value) }
-define_method(:strand) { |&block| scheduler ? Fiber.schedule(&block) : Thread.new(&block) }
+define_method(:strand) { |&block| scheduler ? Fiber.schedule(&block) : thread_type.new(&block) }
 
 def first_worker = yield
 def second_worker = yield

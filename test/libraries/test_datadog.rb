@@ -48,7 +48,7 @@ class TestDatadog < NativeTest
 
   SETTINGS.each do |kind, settings|
     define_method(:"test_a_profile_and_each_strand_s_trace_reach_the_agent_in_#{kind.tr(" ", "_")}") do
-      bodies = run_app(*settings&.to_json)
+      bodies = run_app(*(kind == "light threads" ? "light" : settings&.to_json))
       profiles = bodies["/profiling/v1/input"].map { |form| profile(form) }.join
       assert_empty((WORKERS + ENDPOINTS).reject { |name| profiles.include?(name) })
       assert_equal(WORKERS.zip(ENDPOINTS).map { |worker, endpoint| [["query", worker], ["request", endpoint]] }, traces(bodies["/v0.4/traces"]))
