@@ -63,6 +63,7 @@ rb_pid_t rb_builtin_scheduler_fork_to_exec(rb_pid_t (*fork)(void));
 
 /* Workers. These need no GVL. The first returns false unless it is called on a worker. */
 bool rb_builtin_scheduler_call_with_gvl(void *(*function)(void *), void *data, void **result);
+VALUE rb_builtin_scheduler_thread_current(void); /* async-signal-safe, as is the next */
 enum rb_builtin_worker {RB_BUILTIN_NO_WORKER, RB_BUILTIN_WORKER_RUNNING, RB_BUILTIN_WORKER_INTERRUPTED};
 enum rb_builtin_worker rb_builtin_scheduler_worker_state(void);
 #define RB_BUILTIN_SCHEDULER_ON_WORKER_P() (RB_BUILTIN_SCHEDULER_IN_USE_P() && !ruby_thread_from_native() && rb_builtin_scheduler_worker_state())

@@ -27,10 +27,11 @@ struct nogvl_points {
     /* Gets each call without RB_NOGVL_OFFLOAD_SAFE, and may make it. */
     void (*unmarked)(struct scheduler *, struct nogvl_call *);
 
-    /* `lend` copies what a worker needs of the caller's native thread, and returns NULL or memory
-     * for free(3). `exchange` swaps that with the worker's own, before the call and after it. */
+    /* `lend` takes from the caller's native thread what has to go with the call, or returns NULL.
+     * `exchange` swaps that with what the calling thread has. `reclaim` ends the loan. */
     void *(*lend)(void);
     void (*exchange)(void *lent);
+    void (*reclaim)(void *lent);
 };
 
 static inline struct nogvl_points *nogvl_points(void);

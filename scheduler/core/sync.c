@@ -137,6 +137,13 @@ sync_unblock(struct scheduler *s, VALUE blocker, const rb_execution_context_t *e
     return true;
 }
 
+/* Whether it waits for a worker that is in a C function, and not for one of its callbacks. */
+static inline bool
+sync_in_worker_p(const struct task *task)
+{
+    return task->calling && task->calling->wait;
+}
+
 /* What Thread#wakeup does to a thread. */
 static void
 sync_wake_task(struct task *task)
@@ -146,6 +153,7 @@ sync_wake_task(struct task *task)
 
     if (task == s->preempted.task) s->preempted.woken = true;
     if (wait && wait_unblockable_p(wait)) wait_wake(s, wait, WAIT_WOKEN);
+    if (sync_in_worker_p(task)) offload_cancel(task->calling);
 }
 
 static inline rb_hrtime_t
@@ -215,31 +223,56 @@ sync_unblock_fiber(VALUE front, VALUE blocker, VALUE fiber)
     return RBOOL(sync_unblock(s, blocker, ec, false));
 }
 
+/* Whether it is in an extension's sleep or C call, which a wake-up would end.
+ * ConditionVariable and Monitor sleep in Ruby's own Mutex#sleep, and so do not count. */
 static bool
-sync_wake_in_extension(struct task *task)
+sync_in_extension_p(const struct task *task)
 {
     const struct task_wait *wait = task->wait;
-    bool asleep = wait && (wait->kind == WAIT_SLEEP || wait->kind == WAIT_CONDITION) && NIL_P(wait->target) && vm_in_extension_p(wait->ec, task->scheduler->self);
+    const struct scheduler *s = task->scheduler;
 
-    if (asleep) sync_wake_task(task);
-    return asleep;
+    if (!wait) return task == task_holding_thread(s) && s->thread != GET_THREAD() && vm_in_extension_p(task_running_fiber(task), s->self);
+    return (wait->kind == WAIT_SLEEP || wait->kind == WAIT_CONDITION || sync_in_worker_p(task)) && vm_in_extension_p(wait->ec, s->self);
 }
 
-/* An extension wakes a task by the real thread, which is all that rb_thread_current gave it.
- * So wake every task that sleeps inside an extension. Returns whether there was one. */
+/* Whether the main program can do without a wake-up that may have been for another task. C code
+ * can have its Thread without asking, as from Thread.main. So it is spared only in a wait
+ * that something else will end: a ConditionVariable's signal, or a time limit. */
+static bool
+sync_spares_main_p(struct task *main)
+{
+    const struct task_wait *wait = main->wait;
+
+    if (!wait || sync_in_extension_p(main)) return false;
+    if (wait->kind == WAIT_CONDITION && !NIL_P(wait->target)) return true;
+    return wait->deadline != NO_DEADLINE && !RUBY_ATOMIC_LOAD(main->knows_thread);
+}
+
+/* An extension wakes a task by the real thread, which is all that rb_thread_current gave it. So wake
+ * each that has called that and waits in an extension. Returns whether the current task was woken. */
 static bool
 sync_wake_extensions(struct scheduler *s)
 {
     struct task *task;
-    bool found = sync_wake_in_extension(s->main);
+    bool found = false, current = false;
 
-    ccan_list_for_each(&s->live, task, live_node) found |= sync_wake_in_extension(task);
-    return found;
+    ccan_list_for_each(&s->live, task, live_node) {
+        if (!RUBY_ATOMIC_LOAD(task->knows_thread) || !sync_in_extension_p(task)) continue;
+
+        sync_wake_task(task);
+        found = true;
+        current |= task == s->current;
+    }
+    if (found && sync_spares_main_p(s->main)) return current;
+
+    sync_wake_task(s->main);
+    return current || s->current == s->main;
 }
 
 /* The VM is about to wake `th` by setting its status. If a task has been preempted, that status
  * is not its own, so note the wake-up for it. `by_name` is Thread#wakeup or rb_thread_wakeup.
  * Those mean the main program, unless a blocking fiber is in IO#close, which is woken that way.
+ * An extension's call may also mean other tasks.
  * Returns whether the VM has nothing more to do. */
 bool
 rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)
@@ -248,7 +281,9 @@ rb_builtin_scheduler_thread_woken(rb_thread_t *th, bool by_name)
     const struct task *holder = task_holding_thread(s);
 
     if (by_name && (holder == s->main || !holder->shields || !vm_fiber_blocking_p(task_running_fiber(holder)))) {
-        if (!vm_in_extension_p(GET_EC(), s->self) || !sync_wake_extensions(s)) sync_wake_task(s->main);
+        if (vm_in_extension_p(GET_EC(), s->self)) return !sync_wake_extensions(s);
+
+        sync_wake_task(s->main);
         return s->current != s->main;
     }
     if (holder == s->preempted.task) s->preempted.woken = true;
