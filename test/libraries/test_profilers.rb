@@ -3,6 +3,7 @@
 require "gvltools"
 require "stackprof"
 require "vernier"
+require_relative "guide"
 require_relative "native_helper"
 
 # Profilers look at the VM from signal handlers and event hooks.
@@ -56,6 +57,17 @@ class TestProfilers < NativeTest
     end
     assert_equal [true] * 3, waited.map(&:value)
     requests.close && rival.join
+  end
+
+  compare "the guide's sampler finds where each strand waits", ["threads", "light threads", "fibers"] do
+    Guide.run("Profile")
+    gate = Thread::Queue.new
+    waiters = %w[first_worker first_worker second_worker].map { |name| strand { send(name) { gate.pop } } }
+    wait_until { gate.num_waiting == 3 }
+    counts = Thread.new { sample_threads(5) }.value.to_h.transform_keys { |stack| stack.join[/\w+_worker/] }
+    gate.close
+    waiters.each(&:join)
+    assert_equal({ "first_worker" => 10, "second_worker" => 5 }, counts.except(nil))
   end
 
   private

@@ -83,6 +83,11 @@ end
 end
 
 class TestPumaClustered
+  server_test "a worker gets the scheduler's settings as it boots" do
+    start_puma("before_worker_boot do\n#{Guide.code("Puma: light workers", 2)}end")
+    assert_equal({ offload_threshold: 0.001 }, json("/settings"))
+  end
+
   server_test "a phased restart loses no request" do
     start_puma("shutdown_debug")
     wait_for_output(/booted in .*phase: 0/, 2)

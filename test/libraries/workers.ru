@@ -13,6 +13,7 @@ module Workers
   end
 
   def self.state = { pid: Process.pid, class: Thread.current.class.name, native: Thread.current.native_thread_id }
+  def self.settings = { offload_threshold: Fiber.scheduler.offload_threshold }
 
   def self.echo(text:)
     Thread.current[:text] = text
