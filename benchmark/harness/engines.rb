@@ -28,13 +28,14 @@ module Bench
       settings = { "ENGINE" => engine, "GEM_HOME" => gems.fetch(0), "GEM_PATH" => "#{gems.join(":")}:",
                    "RUBY_MN_THREADS" => engine == "mn_threads" ? "1" : "0" }
       output = IO.popen(settings.merge(environment), [ruby, "--yjit", *arguments], chdir: directory, err: ["#{BUILD}/log/bench-#{engine}.log", "a"])
-      watchdog = Thread.new { sleep(limit) && kill(output.pid) }
+      pid = output.pid or raise IOError, "no process"
+      watchdog = Thread.new { sleep(limit) && kill(pid) }
       begin
-        yield output, output.pid
+        yield output, pid
       ensure
         watchdog.kill
         watchdog.join
-        kill(output.pid)
+        kill(pid)
         output.close
       end
     rescue SystemCallError, IOError
