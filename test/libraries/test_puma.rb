@@ -88,27 +88,43 @@ class TestPumaClustered
     assert_equal({ offload_threshold: 0.001 }, json("/settings"))
   end
 
-  server_test "a phased restart loses no request" do
-    start_puma("shutdown_debug")
-    wait_for_output(/booted in .*phase: 0/, 2)
-    old = app.output.scan(/\(PID: (\d+)\) booted/).flatten.map(&:to_i)
+  server_test "a phased restart finishes the requests under way, and goes on with light workers" do
+    old = start_cluster("shutdown_debug")
     finish = hold(30)
+    app.signal(:USR1)
+    wait_for_output("Shutdown initiated")
+    assert_empty finish.call.map { |answer| answer[:pid] } - old
+    wait_for_phase(1)
+    answers = hold(30).call
+    assert_empty answers.map { |answer| answer[:pid] } & old
+    assert_equal ["Thread::Light"], answers.map { |answer| answer[:class] }.uniq
+  end
+
+  # With either kind of worker, Puma's reactor closes a connection whose first byte has yet to come. So this does without it.
+  server_test "a phased restart loses none of the requests that keep coming" do
+    start_cluster("queue_requests false")
     restarted = false
     clients = strands(4) do |client|
-      (1..2000).take_while do |turn|
+      (1..4000).take_while do |turn|
         assert_equal "#{client}-#{turn}", json("/echo?text=#{client}-#{turn}").fetch(:text)
         sleep 0.005
         !restarted
       end
     end
     app.signal(:USR1)
-    wait_for_output("Shutdown initiated")
-    assert_empty finish.call.map { |answer| answer[:pid] } - old
-    wait_for_output(/booted in .*phase: 1/, 2)
+    wait_for_phase(1)
     restarted = true
     clients.each(&:join)
-    answers = hold(30).call
-    assert_empty answers.map { |answer| answer[:pid] } & old
-    assert_equal ["Thread::Light"], answers.map { |answer| answer[:class] }.uniq
   end
+
+  private
+
+  # Returns the IDs of the worker processes.
+  def start_cluster(settings)
+    start_puma(settings)
+    wait_for_phase(0)
+    app.output.scan(/\(PID: (\d+)\) booted/).flatten.map(&:to_i)
+  end
+
+  def wait_for_phase(phase) = wait_for_output(/booted in .*phase: #{phase}/, 2)
 end
