@@ -9,7 +9,7 @@ module Bench
     PATCHED = %w[ruby patched stock].freeze
     STOCK = %w[stock stock].freeze
     ALL = {
-      "builtin" => PATCHED, "builtin_sliced" => PATCHED, "builtin_offload" => PATCHED, "async_patched" => PATCHED,
+      "builtin" => PATCHED, "builtin_sliced" => PATCHED, "builtin_offload" => PATCHED, "async_patched" => PATCHED, "light_threads" => PATCHED,
       "async_epoll" => STOCK, "async_uring" => STOCK, "carbon_fiber" => STOCK, "libev_scheduler" => STOCK,
       "uringmachine" => %w[conda/ruby4 ruby4], "threads" => STOCK, "mn_threads" => STOCK, "falcon" => STOCK
     }.freeze
@@ -28,13 +28,14 @@ module Bench
       settings = { "ENGINE" => engine, "GEM_HOME" => gems.fetch(0), "GEM_PATH" => "#{gems.join(":")}:",
                    "RUBY_MN_THREADS" => engine == "mn_threads" ? "1" : "0" }
       output = IO.popen(settings.merge(environment), [ruby, "--yjit", *arguments], chdir: directory, err: ["#{BUILD}/log/bench-#{engine}.log", "a"])
-      watchdog = Thread.new { sleep(limit) && kill(output.pid) }
+      pid = output.pid or raise IOError, "no process"
+      watchdog = Thread.new { sleep(limit) && kill(pid) }
       begin
-        yield output, output.pid
+        yield output, pid
       ensure
         watchdog.kill
         watchdog.join
-        kill(output.pid)
+        kill(pid)
         output.close
       end
     rescue SystemCallError, IOError

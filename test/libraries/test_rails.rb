@@ -23,7 +23,9 @@ class RailsTest < PostgresTest
   def json(...) = JSON.parse(body(...), symbolize_names: true)
 end
 
-{ ItsiThreads => nil, ItsiFibers => "Fiber::BuiltinScheduler", ItsiTunedFibers => "TunedScheduler" }.each do |type, scheduler_name|
+{
+  ItsiThreads => nil, ItsiFibers => "Fiber::BuiltinScheduler", ItsiTunedFibers => "TunedScheduler", PumaLightWorkers => "Fiber::BuiltinScheduler"
+}.each do |type, scheduler_name|
   Object.const_set(:"TestRailsUnder#{type}", Class.new(RailsTest)).class_eval do
     define_method(:setup) do
       super()
@@ -38,6 +40,14 @@ end
       expected = Array.new(20) { |client| (1..50).map { |id| { text: "Note #{id}", user: "#{client}-#{id}", inherited: nil } } }
       clients = strands(20) { |client| app.connect { |http| (1..50).map { |id| json("/note?id=#{id}&user=#{client}-#{id}", http) } } }
       assert_equal expected, clients.map(&:value)
+    end
+
+    request_test "500 clients that ask at once are all answered" do
+      sockets = Array.new(500) { release(app.socket) }
+      sockets.each_with_index { |socket, client| socket.write("GET /note?id=1&user=#{client} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n") }
+      responses = sockets.map(&:read)
+      assert_equal({ "200" => 500 }, responses.map { |response| response.split[1] }.tally)
+      assert_equal([*0...500], responses.map { |response| Integer(response[/"user":"(\d+)"/, 1]) })
     end
 
     request_test "requests overlap, and keep their Current attributes while they wait" do
@@ -58,6 +68,18 @@ end
       logins = strands(4) { |index| json("/login?password=#{index.even? ? "secret" : "wrong"}").fetch(:accepted) }
       assert_equal [true, false, true, false], logins.map(&:value)
     end
+  end
+end
+
+class TestRailsUnderPumaLightWorkers
+  request_test "a group in a light worker overlaps its queries, and leaves no member" do
+    holder = lock
+    request = strand { json("/fan_out?key=#{@key}&user=first") }
+    wait_for_blocked(holder, 3)
+    unlock(holder)
+    assert_equal [0, 1, 2], request.value
+    assert_equal %w[404 504], [get("/failure").code, get("/expiry").code]
+    assert_equal 0, json("/state").fetch(:members)
   end
 end
 
