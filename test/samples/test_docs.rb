@@ -24,7 +24,21 @@ class TestDocs < Minitest::Test
   GET = %(require "net/http"\ndef get(url) = Net::HTTP.get(URI(url)))
 
   # Does with the name what Itsi does. test/libraries runs the real server.
-  ITSI = "def fiber_scheduler(name) = Fiber.set_scheduler(Object.const_get(name).new)"
+  ITSI = <<~RUBY
+    def fiber_scheduler(name) = Fiber.set_scheduler(Object.const_get(name).new)
+    def rackup_file(path) = path
+    def ruby_thread_request_backlog_size(size) = size
+  RUBY
+
+  # The blocks that need gems, and the file in test/libraries that reads each from the guide.
+  WITH_GEMS = {
+    ["Puma: light workers"] => "worker_servers.rb",
+    ["Puma: light workers", 2] => "test_puma.rb",
+    ["Sidekiq"] => "sidekiq_jobs.rb",
+    ["concurrent-ruby's pools"] => "test_light_pools.rb",
+    ["Profile"] => "test_profilers.rb",
+    ["Call gems that use async"] => "test_async_callers.rb"
+  }.freeze
 
   def self.examples = @examples ||= []
 
@@ -97,8 +111,15 @@ class TestDocs < Minitest::Test
     assert_equal "first\nsecond\n", output
   end
 
+  example "A group, a light thread or a real one" do
+    assert_equal "/0\n", output(GET, urls(1), "url = urls.first", after: "puts page") { answer_in_batches(1, 1) }
+  end
+
+  WITH_GEMS.each do |block, file|
+    example(*block) { assert_match(/Guide\.(code|run)\(#{Regexp.escape(block.map(&:inspect).join(", "))}\)/, library_test(file)) }
+  end
+
   example "Itsi: a fiber for each request" do
-    assert_includes library_test("rails_servers.rb"), @code.strip
     assert_equal "Fiber::BuiltinScheduler\n", output(ITSI, after: "p Fiber.scheduler.class")
   end
 
@@ -110,7 +131,6 @@ class TestDocs < Minitest::Test
   end
 
   example "Keep slow requests from delaying others" do
-    assert_includes library_test("rails_servers.rb").gsub(/^ +/, ""), @code.gsub(/^ +/, "")
     assert_equal "0.001\n", output(ITSI, after: <<~RUBY)
       done = false
       Fiber.schedule { nil until done }
