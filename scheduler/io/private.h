@@ -28,6 +28,7 @@ struct io_layer {
 };
 
 struct io_task {
+    struct operation *operation; /* the innermost one that is under way, or NULL */
     VALUE closing_io; /* the IO that an override of #io_close is being called for, or false */
 };
 
@@ -43,6 +44,7 @@ struct operation {
     bool unordered;         /* needs no place in line */
     bool unannounced;       /* the descriptor may be ready although the call cannot be made */
     bool receives;          /* it is a read or a recv, and not an accept */
+    struct io_read read;    /* zeros for any other call */
     bool fills_read_buffer;
 
     struct descriptor *descriptor;
