@@ -5,7 +5,7 @@
 #include "scheduler/core/core.h"
 
 #define NO_TIMER UINT32_MAX
-#define MOST_MODULES 24
+#define MOST_MODULES 32
 #define MOST_OBSERVERS 12 /* of one moment */
 
 /* The modules' states follow it in memory. */
