@@ -220,7 +220,7 @@ Integer(first || 1).step.take(Integer(trees)).each do |seed|
     exit! 1
   end
   scheduler = (seed % 3).zero? ? GroupModel::Meddler.new : Fiber::BuiltinScheduler.new
-  scheduler.time_slice = slice && Float(slice)
+  scheduler.time_slice = Float(slice) if slice
   model.run(GroupPlan.new(seed).tree, scheduler, seed.even?)
   model.broken.each { |rule| broken[rule] ||= "#{rule}: seed #{seed}" }
   watchdog.kill

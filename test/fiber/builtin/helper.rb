@@ -124,6 +124,11 @@ class BuiltinSchedulerTest < Test::Unit::TestCase
     :never_parked
   end
 
+  def main_program_waits?
+    with_scheduler { start { sleep 0 }.then { |strand| sleep(0.001) && strand.done? } }
+  end
+
+  def needs_main_program_waits = main_program_waits? || omit("needs fibers to run while the main program waits")
   def linux_only = RUBY_PLATFORM.include?("linux") || omit("needs Linux")
   def linux_calls? = RUBY_PLATFORM.include?("linux") && !ENV.key?("RUBY_BUILTIN_SCHEDULER_PORTABLE")
   def needs_linux_calls = linux_calls? || omit("needs the calls that only Linux has")

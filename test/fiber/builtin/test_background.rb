@@ -86,6 +86,7 @@ class TestBuiltinSchedulerBackground < BuiltinSchedulerTest
   end
 
   def test_its_error_fails_the_group
+    needs_main_program_waits
     in_thread do
       assert_raise(IOError) { Fiber.group { |group| (group.schedule { work && raise(IOError) }.background = true) && sleep } }
     end

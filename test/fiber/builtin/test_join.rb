@@ -85,6 +85,7 @@ class TestBuiltinSchedulerJoin < BuiltinSchedulerTest
   end
 
   def test_joining_finished_fibers_starves_no_timer
+    needs_main_program_waits
     assert_program <<~RUBY, ["stopped"]
       stop = false
       Fiber.schedule { sleep 0.01; stop = true }

@@ -164,12 +164,6 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
   private
 
   # Whether fibers run while the main program waits.
-  def main_program_waits?
-    with_scheduler { start { sleep 0 }.then { |strand| sleep(0.001) && strand.done? } }
-  end
-
-  def needs_main_program_waits = main_program_waits? || omit("needs fibers to run while the main program waits")
-
   # Runs `code` in a fiber, and as the main program if that lets fibers run.
   def assert_program_anywhere(code, stdout)
     assert_program("Fiber.schedule do #{code}\nend", stdout, message: "in a fiber")
