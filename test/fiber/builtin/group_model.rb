@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 # Usage: ruby group_model.rb TREES [FIRST_SEED [TIME_SLICE]]
-# Runs random trees of groups, and checks each group against the rules in scheduler/api/group.h.
+# Runs random trees of groups, and checks each group against the rules in scheduler/extra/group/group.h.
 # Prints "ok", or each broken rule with the seed of the first tree that broke it.
 
 require "English"

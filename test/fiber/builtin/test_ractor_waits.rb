@@ -163,7 +163,6 @@ class TestBuiltinSchedulerRactorWaits < BuiltinSchedulerTest
 
   private
 
-  # Whether fibers run while the main program waits.
   # Runs `code` in a fiber, and as the main program if that lets fibers run.
   def assert_program_anywhere(code, stdout)
     assert_program("Fiber.schedule do #{code}\nend", stdout, message: "in a fiber")
