@@ -32,18 +32,6 @@ struct read_advisor {
     void (*tried)(struct scheduler *, int fd, bool failed);
 };
 
-/* One of IO's own reads, such as `gets` or `readpartial` makes. */
-struct io_read {
-    struct rb_io *io;
-    void *base; /* may be the IO's read buffer */
-    size_t size;
-    int note;   /* for the read server; it starts as 0 */
-};
-
-/* An extra may make such a read in another way. It is asked before each try, and returns false to
- * decline. `announced` says that the read has just been woken, and is as operation_woken_read requires. */
-typedef bool read_server_t(struct scheduler *, struct io_read *, bool announced, ssize_t *result);
-
 /* descriptor.c */
 static inline struct descriptor *descriptor_get(struct scheduler *s, int fd);
 static inline bool descriptor_free_to_write_p(const struct scheduler *s, int fd);
@@ -58,8 +46,6 @@ static bool would_block_p(int error);
 
 /* operation.c */
 static inline void operation_set_advisor(const struct read_advisor *advisor);
-static inline void operation_set_server(read_server_t *server);
-static inline struct io_read *operation_woken_read(const struct task *task);
 static inline ssize_t operation_result(ssize_t result);
 
 /* transfer.c */

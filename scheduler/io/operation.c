@@ -12,18 +12,11 @@
 #define READY_CALL_GRACE (2 * RB_HRTIME_PER_MSEC)
 
 static const struct read_advisor *read_advisor;
-static read_server_t *read_server;
 
 static inline void
 operation_set_advisor(const struct read_advisor *advisor)
 {
     read_advisor = advisor;
-}
-
-static inline void
-operation_set_server(read_server_t *server)
-{
-    read_server = server;
 }
 
 static rb_hrtime_t
@@ -125,28 +118,6 @@ operation_may_skip_try_p(const struct operation *op)
         descriptor_watched_p(op->descriptor, io_serial(op->io), POLLIN);
 }
 
-/* Whether it is one of IO's own reads, would be a plain recv(2), and has the socket to itself. */
-static inline bool
-operation_plain_read_p(const struct operation *op)
-{
-    if (!op->read.io || !op->line || op->descriptor->close_count != op->close_count) return false;
-
-    return op->io->scheduling.file_kind == FILE_SOCKET && !socket_low_water_used && !override_applies_p(op->scheduler, HOOK_IO_READ) &&
-        line_first(op->line) == &op->waiter && !ccan_list_next(op->line, &op->waiter, node) && ccan_list_empty(&op->descriptor->watches);
-}
-
-/* The plain read that a ready task will try next, since the backend has announced bytes and nothing else. Or NULL. */
-static inline struct io_read *
-operation_woken_read(const struct task *task)
-{
-    struct operation *op = io_of_task(task)->operation;
-    const struct task_wait *wait = task_wait(task);
-
-    if (!op || !wait || wait->state != WAIT_WOKEN || wait->target != op->io->self) return NULL;
-    if (!wait->watches || wait->watches->ready != POLLIN) return NULL;
-    return operation_plain_read_p(op) ? &op->read : NULL;
-}
-
 static inline ssize_t
 operation_loop(struct operation *op)
 {
@@ -154,13 +125,11 @@ operation_loop(struct operation *op)
 
     for (bool fresh = true;; fresh = false) {
         bool first = operation_first_in_line_p(op);
-        ssize_t result;
-
-        if (op->read.io && read_server && read_server(op->scheduler, &op->read, !fresh && operation_plain_read_p(op), &result)) return result;
-
         bool advised = fresh && first && read_advisor && operation_may_skip_try_p(op);
 
         if (first && !(advised && read_advisor->futile_p(op->scheduler, op->descriptor->fd))) {
+            ssize_t result;
+
             while ((result = op->attempt(op)) < 0 && errno == EINTR) {
                 rb_thread_check_ints();
                 if (operation_overtaken_p(op)) return -1;
@@ -225,15 +194,10 @@ operation_perform(struct operation *op)
     op->close_count = op->descriptor->close_count;
     if (paused && operation_overtaken_p(op)) return -1;
 
-    struct io_task *task = io_of_task(current_task(s));
-    struct operation *outer = task->operation;
-
-    task->operation = op;
     operation_join_line(op);
     vm_pin(ec);
     VM_PROTECT(ec, state, result = operation_loop(op));
     vm_unpin(ec);
-    task->operation = outer;
     if (op->line) line_leave(op->line, &op->waiter);
     RB_GC_GUARD(scheduler);
 

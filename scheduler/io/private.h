@@ -28,7 +28,6 @@ struct io_layer {
 };
 
 struct io_task {
-    struct operation *operation; /* the innermost one that is under way, or NULL */
     VALUE closing_io; /* the IO that an override of #io_close is being called for, or false */
 };
 
@@ -44,7 +43,6 @@ struct operation {
     bool unordered;         /* needs no place in line */
     bool unannounced;       /* the descriptor may be ready although the call cannot be made */
     bool receives;          /* it is a read or a recv, and not an accept */
-    struct io_read read;    /* zeros for any other call */
     bool fills_read_buffer;
 
     struct descriptor *descriptor;

@@ -314,7 +314,6 @@ transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int coun
         .buffer = buffer,
     };
 
-    if (transfer.op.receives && !(flags & TRANSFER_FROM_HOOK)) transfer.op.read = (struct io_read){io, iov->iov_base, iov->iov_len};
     if (from && *from < 0) { /* preadv2 would take -1 for "no position" */
         errno = EINVAL;
         return -1;

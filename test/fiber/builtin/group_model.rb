@@ -55,6 +55,7 @@ class GroupModel
     @reports = []
     @victims = []
     @killed = []
+    @signals = [:TERM]
   end
 
   def run(tree, scheduler, in_fiber)
@@ -120,9 +121,8 @@ class GroupModel
 
   # Only one, since a second may cut the clean-up short.
   def signal(*)
-    return if (@signals = @signals.to_i + 1) > 1
-
-    Process.kill(:TERM, Process.pid)
+    name = @signals.shift or return
+    Process.kill(name, Process.pid)
   end
 
   def timeout(time, steps, books) = recovering(Timeout::Error) { Timeout.timeout(time) { perform(steps, books) } }

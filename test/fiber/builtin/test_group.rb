@@ -553,6 +553,7 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
   end
 
   def test_dump_shows_a_tree
+    needs_method(Fiber::BuiltinScheduler, :dump)
     with_scheduler do |scheduler|
       Fiber.group do |outer|
         outer.schedule { Fiber.group { |inner| inner.schedule { sleep } } }

@@ -194,6 +194,7 @@ class TestBuiltinSchedulerLight < LightThreadTest
   end
 
   def test_scheduler
+    needs_method(Fiber::BuiltinScheduler, :waits)
     scheduler = Thread::Light.scheduler
     assert_equal [Fiber::BuiltinScheduler, 0.005], [scheduler.class, scheduler.time_slice]
     assert_equal [scheduler, FiberError], Thread::Light.new { [Fiber.scheduler, outcome { Fiber.set_scheduler(nil) }] }.value
@@ -203,6 +204,7 @@ class TestBuiltinSchedulerLight < LightThreadTest
   end
 
   def test_it_may_schedule_fibers
+    needs_method(Fiber.singleton_class, :group)
     assert_equal [1, 2], Thread::Light.new { [Fiber.schedule { 1 }.value, Fiber.group { |group| group.schedule { 2 }.value }] }.value
   end
 

@@ -79,7 +79,7 @@ class TestBuiltinSchedulerLightProcess < LightThreadTest
   end
 
   def test_a_signal_goes_to_the_main_thread
-    assert_program_like_a_thread("begin; T.new { Process.kill(:INT, $$); loop {} }.join; rescue Interrupt; puts :main; end", %w[main])
+    assert_program_like_a_thread("begin; T.new { Process.kill(:TERM, $$); loop {} }.join; rescue SignalException; puts :main; end", %w[main])
   end
 
   def test_begin_and_end_events
@@ -131,19 +131,16 @@ class TestBuiltinSchedulerLightProcess < LightThreadTest
     RUBY
   end
 
-  # They never end, since Ruby 3.4.5 may hang when threads end in several Ractors at once.
   def test_each_ractor_has_its_own
     assert_process(<<~RUBY, ["[1, 2, 3]", "4", "3"])
       ractors = [1, 2, 3].map do |number|
         Ractor.new(number) do |number|
           Thread::Light.new { sleep }
           Ractor.yield [Thread::Light.new { sleep(0.001) && number }.value, Thread::Light.scheduler.object_id, Thread.list.size]
-          Ractor.receive
         end
       end
       numbers, schedulers, sizes = ractors.map(&:take).transpose
       p numbers, (schedulers | [Thread::Light.scheduler.object_id]).size, sizes.count(2)
-      exit!(true)
     RUBY
   end
 

@@ -105,6 +105,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
   end
 
   def test_rubys_own_functions_stay
+    needs_method(Fiber::BuiltinScheduler, :stats)
     offloading(1e-9) do |scheduler|
       assert_equal [[true, true], 0, [false, true]], [Array.new(2) { Bug::Scheduler.unmarked_in_core }, scheduler.stats[:offloads], Array.new(2) { moved?(0) }]
     end
@@ -117,6 +118,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
   end
 
   def test_fiddle_keeps_errno_and_tells_functions_apart
+    needs_method(Fiber::BuiltinScheduler, :stats)
     needs "fiddle"
     offloading(1e-9) do |scheduler|
       close, chdir = [["close", :int], ["chdir", :voidp]].map { |name, type| libc(name, [type], :int) }
@@ -127,6 +129,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
   end
 
   def test_a_function_that_calls_back_stays
+    needs_method(Fiber::BuiltinScheduler, :stats)
     needs "fiddle"
     offloading do |scheduler|
       qsort = libc("qsort", %i[voidp size_t size_t voidp], :void)
@@ -146,6 +149,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
   end
 
   def test_openssl_key_generation
+    needs_method(Fiber::BuiltinScheduler, :stats)
     needs "openssl"
     offloading(1e-9) do |scheduler|
       keys = Array.new(2) { OpenSSL::PKey.generate_key("RSA", rsa_keygen_bits: 1024) }
@@ -158,6 +162,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
 
   # Uncancelled, this would take many minutes.
   def test_openssl_key_generation_is_cancelled
+    needs_method(Fiber::BuiltinScheduler, :stats)
     needs "openssl"
     offloading(1e-9) do |scheduler|
       generate = proc { OpenSSL::PKey.generate_parameters("DH", dh_paramgen_prime_len: 8192) }

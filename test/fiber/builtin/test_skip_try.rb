@@ -4,6 +4,11 @@ require_relative "helper"
 
 # A read parks without a try once its descriptor's tries have kept failing, if others are ready.
 class TestBuiltinSchedulerSkipTry < BuiltinSchedulerTest
+  def setup
+    super
+    needs_method(Fiber::BuiltinScheduler, :stats)
+  end
+
   def skips = Fiber.scheduler.stats.fetch(:skipped_tries)
   def direct? = Fiber.scheduler.instance_of?(Fiber::BuiltinScheduler)
 

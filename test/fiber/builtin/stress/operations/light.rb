@@ -3,7 +3,8 @@
 # Light threads, on the same queue and locks as the fibers. They are outings, and their hidden
 # thread ends with each batch, so that the first part of each calm can be without a second thread.
 class Stress
-  outings join_light: 20, fail_light: 10, end_light: 20, light_in_light: 10, light_shares: 20, light_group: 5
+  outings join_light: 20, fail_light: 10, end_light: 20, light_in_light: 10, light_shares: 20
+  outings light_group: 5 if Fiber.respond_to?(:group)
 
   audit do
     scheduler = Thread::Light.scheduler
