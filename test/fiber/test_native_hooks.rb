@@ -16,7 +16,7 @@ class TestFiberNativeHooks < Test::Unit::TestCase
   end
 
   def test_a_hook_is_called_in_place_of_the_method
-    assert_equal [[:kernel_sleep, [3600]]], (calls_of { Fiber.schedule { sleep 3600 } })
+    assert_equal([[:kernel_sleep, [3600]]], calls_of { Fiber.schedule { sleep 3600 } })
   end
 
   def test_a_blocking_fiber_reaches_no_hook
@@ -49,7 +49,7 @@ class TestFiberNativeHooks < Test::Unit::TestCase
   end
 
   def test_a_failed_poll_is_a_checkpoint
-    assert_equal [[:checkpoint, nil]], (calls_of { Fiber.schedule { Thread::Queue.new.pop(timeout: 0) } })
+    assert_equal([[:checkpoint, nil]], calls_of { Fiber.schedule { Thread::Queue.new.pop(timeout: 0) } })
   end
 
   def test_hooks_end_with_their_scheduler
