@@ -202,6 +202,7 @@ class TestBuiltinSchedulerGroupCancel < BuiltinSchedulerTest
   end
 
   def test_member_that_swallows_it_is_warned_and_killed
+    needs_method(Fiber, :thread)
     assert_process(<<~RUBY, %w[swallowed swallowed aborting], OVERDUE)
       Fiber.group do |group|
         group.schedule do

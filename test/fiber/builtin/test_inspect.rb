@@ -44,6 +44,7 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
   end
 
   def test_stats
+    needs_method(Fiber, :join)
     with_scheduler do |scheduler|
       scheduler.on_error { nil }
       fibers = [-> { sleep 60 }, -> { pipe.first.read }, -> { sleep 0 }, -> { raise }].map { |work| Fiber.schedule { work.call } }
@@ -57,6 +58,7 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
   end
 
   def test_a_stall_is_reported_once_from_where_it_happens
+    needs_method(Fiber, :join)
     assert_program(<<~RUBY, %w[1 true])
       require "stringio"
       $stderr = StringIO.new

@@ -501,6 +501,7 @@ class TestBuiltinSchedulerMainProgram < BuiltinSchedulerTest
   end
 
   def test_waking_a_fiber_from_c_spares_the_main_programs_timed_sleep
+    needs_identities
     assert_main_like_threads([true, nil]) do
       thread = nil
       sleeper = start { (thread = thread_in_c) && Bug::Scheduler.wait_for(1000) }

@@ -51,6 +51,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
   end
 
   def test_cancellation
+    needs_method(Fiber, :join)
     offloading do
       assert_equal(Timeout::Error, outcome { Timeout.timeout(0.01) { endless } })
       assert_equal IOError, Fiber.schedule { outcome { endless } }.tap { _1.raise(IOError) }.value
@@ -97,6 +98,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
   end
 
   def test_only_the_first_call_holds_the_thread_under_time_slices
+    needs_method(Fiber, :join)
     needs_method(Fiber::BuiltinScheduler, :time_slice=)
     offloading do |scheduler|
       scheduler.time_slice = 0.001
@@ -162,6 +164,7 @@ class TestBuiltinSchedulerOffloadThreshold < BuiltinSchedulerTest
 
   # Uncancelled, this would take many minutes.
   def test_openssl_key_generation_is_cancelled
+    needs_method(Fiber, :join)
     needs_method(Fiber::BuiltinScheduler, :stats)
     needs "openssl"
     offloading(1e-9) do |scheduler|

@@ -3,6 +3,11 @@
 require_relative "helper"
 
 class TestBuiltinSchedulerStress < BuiltinSchedulerTest
+  def setup
+    super
+    needs_method(Fiber, :join)
+  end
+
   def test_random_mix = assert_survives
 
   def test_random_mix_with_time_slices

@@ -7,6 +7,11 @@ require "monitor"
 class TestBuiltinSchedulerTimeSlice < BuiltinSchedulerTest
   SPIN = "def spin(time) = (stop = now + time; nil while now < stop);"
 
+  def setup
+    super
+    needs_method(Fiber, :join)
+  end
+
   def test_setting
     scheduler = Fiber::BuiltinScheduler.new
     assert_nil scheduler.time_slice
