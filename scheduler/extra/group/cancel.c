@@ -213,6 +213,9 @@ cancel_review_scope(struct cancel_scope *scope, VALUE *warning)
     if (clause == VM_CLAUSE_UNWINDING || cancel_pending_p(scope)) return NO_DEADLINE;
     if (scope->sent >= 2 && task_interrupt_queued_p(task, RUBY_FATAL_TASK_KILLED)) return NO_DEADLINE;
 
+    /* Another interrupt has struck while this one was about to be raised, so it has no backtrace yet. */
+    if (NIL_P(rb_attr_get(scope->error, idBt))) scope->sent = 0;
+
     /* A kill counts as having been told. */
     bool told = scope->sent || (cancel_dying_p(task) && !scope->outer_kill);
 

@@ -186,7 +186,8 @@ class GroupModel
   end
 
   def block(books, steps)
-    start(books) { Thread.handle_interrupt(Object => :never) { sleep(books.doomed) && raise(Planned) } } if books.doomed
+    # It inherits the mask, so that it cannot be cancelled before it has begun.
+    Thread.handle_interrupt(Object => :never) { start(books) { sleep(books.doomed) && raise(Planned) } } if books.doomed
     perform(steps, books)
     sleep if books.doomed
   end
