@@ -128,11 +128,11 @@ class GroupModel
   def timeout(time, steps, books) = recovering(Timeout::Error) { Timeout.timeout(time) { perform(steps, books) } }
   def recover(steps, books) = recovering(Planned) { perform(steps, books) }
 
-  # It does not go on if one of its own ensure clauses may have replaced a kill or a cancellation.
+  # It does not go on if one of its own ensure clauses, or a Timeout in #spin, may have replaced a kill or a cancellation.
   def recovering(error_class)
     yield
-  rescue error_class
-    raise if Thread.current[:leaving]
+  rescue error_class => error
+    raise if Thread.current[:leaving] || (error.is_a?(Timeout::Error) && error.cause&.cause.is_a?(Cancel))
   end
 
   def guard(steps, clean_up, books)
