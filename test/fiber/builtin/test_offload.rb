@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "helper"
+require "monitor"
 require "-test-/builtin_scheduler" if defined?(Fiber::BuiltinScheduler)
 
 class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
@@ -70,6 +71,19 @@ class TestBuiltinSchedulerOffload < BuiltinSchedulerTest
 
   def test_a_call_sees_its_interrupt_in_place_and_in_a_worker
     assert_like_threads([Timeout::Error] * 2) { [false, true].map { |marked| outcome { Timeout.timeout(0.01) { Bug::Scheduler.watchful(marked) } } } }
+  end
+
+  def test_a_wake_up_from_c_ends_an_extensions_mutex_sleep_but_no_wait_for_a_condition
+    assert_like_threads([:woken, [false, false]]) do
+      mutex = Thread::Mutex.new
+      monitor = Monitor.new
+      waiters = []
+      bystanders = [start { Bug::Scheduler.current_thread && mutex.synchronize { Thread::ConditionVariable.new.wait(mutex) } },
+                    start { Bug::Scheduler.current_thread && monitor.synchronize { monitor.new_cond.wait } }]
+      sleeper = start { mutex.synchronize { Bug::Scheduler.mutex_sleep(mutex, waiters) && :woken } }
+      mutex.synchronize { Bug::Scheduler.wake_thread(waiters.first) }
+      [sleeper.value, bystanders.map(&:done?)].tap { bystanders.each(&:kill) }
+    end
   end
 
   def test_a_worker_may_ask_for_its_thread

@@ -2,7 +2,6 @@
 
 require_relative "helper"
 require "monitor"
-require "-test-/builtin_scheduler" if defined?(Fiber::BuiltinScheduler)
 
 class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
   def test_queue
@@ -287,19 +286,6 @@ class TestBuiltinSchedulerSynchronization < BuiltinSchedulerTest
       first = start { literal.call(-> { sleep(0.02) && raise(ArgumentError) }) }
       second = start { literal.call(-> { first.value && "second" }) }
       [second.value && first.value, second.value, literal.call(-> { "third" })]
-    end
-  end
-
-  def test_a_wake_up_from_c_ends_an_extensions_mutex_sleep_but_no_wait_for_a_condition
-    assert_like_threads([:woken, [false, false]]) do
-      mutex = Thread::Mutex.new
-      monitor = Monitor.new
-      waiters = []
-      bystanders = [start { Bug::Scheduler.current_thread && mutex.synchronize { Thread::ConditionVariable.new.wait(mutex) } },
-                    start { Bug::Scheduler.current_thread && monitor.synchronize { monitor.new_cond.wait } }]
-      sleeper = start { mutex.synchronize { Bug::Scheduler.mutex_sleep(mutex, waiters) && :woken } }
-      mutex.synchronize { Bug::Scheduler.wake_thread(waiters.first) }
-      [sleeper.value, bystanders.map(&:done?)].tap { bystanders.each(&:kill) }
     end
   end
 
