@@ -58,6 +58,7 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
   end
 
   def test_a_stall_is_reported_once_from_where_it_happens
+    needs_method(Fiber::BuiltinScheduler, :stall_threshold)
     needs_method(Fiber, :join)
     assert_program(<<~RUBY, %w[1 true])
       require "stringio"
@@ -70,6 +71,7 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
   end
 
   def test_stall_threshold_values
+    needs_method(Fiber::BuiltinScheduler, :stall_threshold)
     with_scheduler do |scheduler|
       assert_nil scheduler.stall_threshold
       [0, -1, Float::NAN].each { |value| assert_raise(ArgumentError) { scheduler.stall_threshold = value } }
@@ -78,6 +80,7 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
   end
 
   def test_a_stall_report_switches_to_no_other_fiber
+    needs_method(Fiber::BuiltinScheduler, :stall_threshold)
     ["sleep 0.001", "Thread.pass", "Thread::Queue.new.pop(timeout: 0.001)", "IO.pipe.first.wait_readable(0.001)"].each do |wait|
       assert_program(<<~RUBY, %w[computed bystander], message: wait)
         $stderr = Class.new { def write(*) = (#{wait}; $reported = true) }.new
