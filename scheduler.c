@@ -81,6 +81,7 @@
 #include "scheduler/extra/spin/spin.c"
 #include "scheduler/extra/direct_write/direct_write.c"
 #include "scheduler/extra/skip_try/skip_try.c"
+#include "scheduler/extra/batch/batch.c"
 #include "scheduler/extra/cached_read/cached_read.c"
 #include "scheduler/extra/identity/identity.c"
 #include "scheduler/extra/cpu_clock/cpu_clock.c"
@@ -121,6 +122,7 @@ Init_BuiltinScheduler(void)
     Init_scheduler_prefetch();
     Init_scheduler_spin();
     Init_scheduler_skip_try();
+    Init_scheduler_batch();
     Init_scheduler_identity();
     Init_scheduler_cpu_clock();
     Init_scheduler_main_waits();

@@ -8,7 +8,7 @@ require "open3"
 # A patch's number, the workload that it is for, and the engine to run that on.
 PATCHES = [[11, "held_mutexes", "threads"], [15, "numeric_address", "threads"], [19, "plain_fiber", "threads"], [21, "plain_fiber", "threads"],
            [50, "allocate", "builtin"], [51, "timers", "builtin"], [52, "other_thread_16", "builtin"], [53, "echo_tcp", "builtin"],
-           [54, "echo_unix", "builtin"], [55, "file_read", "builtin"]].freeze
+           [54, "echo_unix", "builtin"], [55, "echo_tcp", "builtin"], [56, "file_read", "builtin"]].freeze
 ROUNDS = Integer(ENV.fetch("ROUNDS", 7))
 
 def rate(step, workload, engine)

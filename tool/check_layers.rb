@@ -106,6 +106,10 @@ end
 
 faults = SOURCES.keys.reject { |path| PARTS.include?(part_of(path)) }.map { |path| "#{path} is in no part of scheduler_builtin.c" }
 faults += PARTS.flat_map { |part| text_faults(part) }
+# Few programs use every extra at once, so no test would find this.
+SOURCES.values.join.scan(/(?:observe|change)\(s, (MOMENT_\w+)/).flatten.tally.each do |moment, count|
+  faults << "#{moment} has more observers than MOST_OBSERVERS" if count > SOURCES.fetch("scheduler/core/private.h")[/MOST_OBSERVERS (\d+)/, 1].to_i
+end
 Dir.mktmpdir do |folder|
   File.write("#{folder}/marked_vm_core.h", marked_vm_core)
   faults += (PARTS - FOUNDATIONS).flat_map { |part| compiler_faults(part, folder) }

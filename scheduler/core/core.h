@@ -296,6 +296,7 @@ static void loop_set_dispatcher(struct scheduler *s, const struct dispatcher *di
 static int loop_watch(struct scheduler *s, int fd, uint32_t tag, int previous, int events);
 static bool loop_renew_backend(struct scheduler *s, bool lost);
 static inline size_t loop_poll_serial(const struct scheduler *s);
+static inline void loop_run_next(struct scheduler *s, struct task *task);
 static inline void loop_hasten_poll(struct scheduler *s);
 static void loop_gather(struct scheduler *s);
 static void loop_doze(struct scheduler *s, rb_blocking_function_t *function, void *argument, rb_unblock_function_t *wake, void *wake_data);

@@ -259,10 +259,32 @@ loop_sleep(struct scheduler *s)
     loop_fire_due_timers(s);
 }
 
+static inline bool
+loop_handing_off_p(const struct task *task)
+{
+    return task && task->wait && task->wait->kind == WAIT_TURN;
+}
+
+/* Puts a ready task first, and lengthens the round by it. But nothing may come between
+ * the two tasks of a hand-off. The one that has handed off is first or second in line. */
+static inline void
+loop_run_next(struct scheduler *s, struct task *task)
+{
+    const struct task *first = next_ready_task(s, NULL);
+
+    if (loop_handing_off_p(first) || loop_handing_off_p(next_ready_task(s, first))) return;
+
+    task_enqueue_first(s, task);
+    s->round_left++;
+}
+
 static void
 loop_begin_round(struct scheduler *s)
 {
+    s->round_left = 0;
     observers_tell(s, MOMENT_ROUND, s->current);
+    if (s->round_left) return; /* an observer has added to the last one */
+
     if (s->ready_count) {
         loop_gather(s);
     }

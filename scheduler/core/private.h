@@ -6,7 +6,7 @@
 
 #define NO_TIMER UINT32_MAX
 #define MOST_MODULES 32
-#define MOST_OBSERVERS 12 /* of one moment */
+#define MOST_OBSERVERS 20 /* of one moment */
 
 /* The modules' states follow it in memory. */
 struct task {

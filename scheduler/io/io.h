@@ -32,9 +32,30 @@ struct read_advisor {
     void (*tried)(struct scheduler *, int fd, bool failed);
 };
 
+/* A read or write that is one recv(2) or send(2) with no flags, and may wait. */
+struct plain_call {
+    struct rb_io *io;
+    void *base; /* may be the IO's read buffer */
+    size_t size;
+    bool woken; /* it has waited, and this is not its first try */
+
+    /* For the call server. If it sets `made`, the next try returns `result`: a count, or a negated errno. */
+    bool seen, made;
+    ssize_t result;
+};
+
+/* An extra may make such calls in another way. */
+struct call_server {
+    void (*read)(struct scheduler *, struct plain_call *);
+    void (*served)(struct scheduler *, const struct plain_call *); /* the task has gone on after a read that was `made` */
+    bool (*wants_write_p)(const struct scheduler *, int fd, size_t size);
+    void (*write)(struct scheduler *, struct plain_call *); /* may park */
+    void (*releasing)(struct scheduler *, int fd);          /* it is about to be closed or replaced; from any thread */
+};
+
 /* descriptor.c */
 static inline struct descriptor *descriptor_get(struct scheduler *s, int fd);
-static inline bool descriptor_free_to_write_p(const struct scheduler *s, int fd);
+static inline bool descriptor_free_to_write_p(const struct scheduler *s, int fd, size_t size);
 static bool descriptor_offload(struct offload *offload, struct descriptor *first, struct descriptor *second,
                                rb_blocking_function_t *function, void *argument, ssize_t *result);
 
@@ -46,9 +67,11 @@ static bool would_block_p(int error);
 
 /* operation.c */
 static inline void operation_set_advisor(const struct read_advisor *advisor);
+static inline struct plain_call *operation_woken_read(const struct task *task);
 static inline ssize_t operation_result(ssize_t result);
 
 /* transfer.c */
+static inline void transfer_set_server(const struct call_server *server);
 static ssize_t transfer_write(struct rb_io *io, const void *base, size_t size);
 static ssize_t transfer_fd_without_waiting(int fd, int direction, const struct iovec *iov, int count, const rb_off_t *from);
 

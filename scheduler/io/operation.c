@@ -118,6 +118,31 @@ operation_may_skip_try_p(const struct operation *op)
         descriptor_watched_p(op->descriptor, io_serial(op->io), POLLIN);
 }
 
+/* The plain read that a ready task will try next, since the backend has announced bytes and nothing else. Or NULL. */
+static inline struct plain_call *
+operation_woken_read(const struct task *task)
+{
+    struct operation *op = io_of_task(task)->operation;
+    const struct task_wait *wait = task_wait(task);
+
+    if (!op || !op->plain.io || !op->line || !wait || wait->state != WAIT_WOKEN || wait->target != op->io->self) return NULL;
+    if (!wait->watches || wait->watches->ready != POLLIN || op->direction != POLLIN) return NULL;
+
+    bool plain = op->io->scheduling.file_kind == FILE_SOCKET && !socket_low_water_used && !override_applies_p(op->scheduler, HOOK_IO_READ);
+    return plain && op->descriptor->close_count == op->close_count ? &op->plain : NULL;
+}
+
+/* Returns as the system call did, which the call server has made. */
+static inline ssize_t
+operation_take_served(struct operation *op)
+{
+    op->plain.made = false;
+    if (op->plain.result >= 0) return op->plain.result;
+
+    errno = (int)-op->plain.result;
+    return -1;
+}
+
 static inline ssize_t
 operation_loop(struct operation *op)
 {
@@ -130,7 +155,8 @@ operation_loop(struct operation *op)
         if (first && !(advised && read_advisor->futile_p(op->scheduler, op->descriptor->fd))) {
             ssize_t result;
 
-            while ((result = op->attempt(op)) < 0 && errno == EINTR) {
+            op->plain.woken = !fresh;
+            while ((result = op->plain.made ? operation_take_served(op) : op->attempt(op)) < 0 && errno == EINTR) {
                 rb_thread_check_ints();
                 if (operation_overtaken_p(op)) return -1;
             }
@@ -147,6 +173,7 @@ operation_loop(struct operation *op)
         }
 
         bool in_time = first ? operation_wait_until_ready(op) : operation_wait_for_turn(op);
+        if (op->plain.made) call_server->served(op->scheduler, &op->plain);
         if (operation_overtaken_p(op)) return -1;
         if (!in_time) rb_raise(rb_eIOTimeoutError, "%s", op->timeout_message);
     }
@@ -194,10 +221,15 @@ operation_perform(struct operation *op)
     op->close_count = op->descriptor->close_count;
     if (paused && operation_overtaken_p(op)) return -1;
 
+    struct io_task *task = io_of_task(current_task(s));
+    struct operation *outer = task->operation;
+
+    task->operation = op;
     operation_join_line(op);
     vm_pin(ec);
     VM_PROTECT(ec, state, result = operation_loop(op));
     vm_unpin(ec);
+    task->operation = outer;
     if (op->line) line_leave(op->line, &op->waiter);
     RB_GC_GUARD(scheduler);
 

@@ -28,6 +28,7 @@ struct io_layer {
 };
 
 struct io_task {
+    struct operation *operation; /* the innermost one that is under way, or NULL */
     VALUE closing_io; /* the IO that an override of #io_close is being called for, or false */
 };
 
@@ -44,6 +45,7 @@ struct operation {
     bool unannounced;       /* the descriptor may be ready although the call cannot be made */
     bool receives;          /* it is a read or a recv, and not an accept */
     bool fills_read_buffer;
+    struct plain_call plain; /* zeros if it cannot be one */
 
     struct descriptor *descriptor;
     unsigned int close_count;
@@ -54,6 +56,7 @@ struct operation {
 };
 
 static struct attachment io_attachment;
+static const struct call_server *call_server;
 
 static inline struct io_layer *
 io_of(const struct scheduler *s)

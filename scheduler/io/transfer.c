@@ -46,12 +46,24 @@ transfer_plainly(void *argument)
     return (VALUE)result;
 }
 
-static inline ssize_t
-transfer_on_socket(const struct transfer *transfer)
+static inline void
+transfer_set_server(const struct call_server *server)
 {
-    const struct iovec *iov = transfer->iov;
-    int fd = transfer->op.descriptor->fd;
+    call_server = server;
+}
 
+static inline ssize_t
+transfer_on_socket(struct transfer *transfer)
+{
+    struct operation *op = &transfer->op;
+    const struct iovec *iov = transfer->iov;
+    int fd = op->descriptor->fd;
+
+    if (call_server && op->plain.io && op->line) {
+        if (op->direction == POLLIN) call_server->read(op->scheduler, &op->plain);
+        else if (call_server->wants_write_p(op->scheduler, fd, iov->iov_len)) call_server->write(op->scheduler, &op->plain);
+        if (op->plain.made) return operation_take_served(op);
+    }
     if (transfer->op.direction == POLLIN) return recv(fd, iov->iov_base, iov->iov_len, MSG_DONTWAIT);
     if (transfer->count == 1) return send(fd, iov->iov_base, iov->iov_len, MSG_DONTWAIT);
 
@@ -314,6 +326,7 @@ transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int coun
         .buffer = buffer,
     };
 
+    if (!from && count == 1 && iov->iov_len) transfer.op.plain = (struct plain_call){io, iov->iov_base, iov->iov_len};
     if (from && *from < 0) { /* preadv2 would take -1 for "no position" */
         errno = EINVAL;
         return -1;

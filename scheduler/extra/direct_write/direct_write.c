@@ -38,7 +38,7 @@ rb_builtin_scheduler_write_string(struct rb_io *io, VALUE string, long *result)
 
     if (io->scheduling.file_kind != FILE_SOCKET || !ruby_backend_linux_calls || !size || (size_t)size >= LARGE_TRANSFER) return false;
     if (!(io->mode & FMODE_SYNC) || io->wbuf.len || NIL_P(io->write_lock) || RTEST(rb_mutex_locked_p(io->write_lock))) return false;
-    if (!descriptor_free_to_write_p(s, io->fd) || override_applies_p(s, HOOK_IO_WRITE)) return false;
+    if (!descriptor_free_to_write_p(s, io->fd, size) || override_applies_p(s, HOOK_IO_WRITE)) return false;
     if (wait_due_p(s)) return false;
 
     ssize_t count = send(io->fd, RSTRING_PTR(string), size, MSG_DONTWAIT);

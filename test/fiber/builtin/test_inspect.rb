@@ -49,7 +49,7 @@ class TestBuiltinSchedulerInspect < BuiltinSchedulerTest
       scheduler.on_error { nil }
       fibers = [-> { sleep 60 }, -> { pipe.first.read }, -> { sleep 0 }, -> { raise }].map { |work| Fiber.schedule { work.call } }
       assert_equal({ live_fibers: 3, ready_fibers: 1, timers: 1, watches: 1, started_fibers: 4, failed_fibers: 1, switches: 8, offloads: 0 },
-                   scheduler.stats.except(:polls, :running_offloads, :spins, :prefetches, :skipped_tries))
+                   scheduler.stats.except(:polls, :running_offloads, :spins, :prefetches, :skipped_tries, :batched_reads, :batched_writes))
       Fiber.schedule { Addrinfo.ip("localhost") && sleep(0.001) }.join
       fibers.each(&:kill)
       assert_equal [0, 0, 0, 0, 1], scheduler.stats.values_at(:live_fibers, :timers, :watches, :running_offloads, :offloads)

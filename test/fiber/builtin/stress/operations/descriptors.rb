@@ -30,7 +30,12 @@ class Stress
     book :written, stream.last.syswrite("x" * @random.rand(1..pick([10, @nonblocking.include?(stream) ? 9000 : 512])))
   end
 
-  def receive_bytes = book(:read, pick(@streams).first.readpartial(@random.rand(1..5000)).size)
+  # A cancelled readpartial on a socket may drop its bytes, as in a thread.
+  def receive_bytes
+    reader = pick(@streams).first
+    book :read, reader.public_send(reader.is_a?(BasicSocket) ? :recv : :readpartial, @random.rand(1..5000)).size
+  end
+
   def watch = toss ? IO.select(@streams.map(&:first), nil, nil, moment) : pick(@streams).first.wait_readable
   def close_a_pipe = shielded { (@doomed << IO.pipe).shift.each(&:close) }
 

@@ -1,0 +1,88 @@
+/* The first task that is woken to read also reads for those that are ready behind it.
+ *
+ * Each call has the task's own buffer and size. Afterwards the task is like a thread whose
+ * read has returned, and which waits for the GVL: to other fibers, threads and C extensions
+ * its read has happened. A Timeout lets it have the bytes. A kill, an exception or a close
+ * that comes before it runs drops them, as it would that thread's.
+ *
+ * During the call the GVL is held, and neither Ruby code nor the GC runs. A task's buffer is
+ * locked or private, except for the IO's read buffer. So that gets its length at once, and is
+ * left out while a thread may be reading into it.
+ */
+
+static inline bool
+batch_fills_p(const struct plain_call *read)
+{
+    return read->base == read->io->rbuf.ptr;
+}
+
+/* A read is asked once for each wait. */
+static bool
+batch_admits_p(struct plain_call *read)
+{
+    if (read->seen) return false;
+
+    read->seen = true;
+    return !batch_fills_p(read) || (!read->io->rbuf.len && (rb_thread_alone() || !rb_thread_task_fd_in_use_p(read->io->fd)));
+}
+
+static void
+batch_deliver(struct plain_call *read, int result)
+{
+    /* The task's own try will tell what these mean. */
+    if (result == -EAGAIN || result == -EINTR || result == -ENOTSOCK) return;
+
+    read->made = true;
+    read->result = result;
+    if (result <= 0 || !batch_fills_p(read)) return;
+
+    read->io->rbuf.off = 0;
+    read->io->rbuf.len = result;
+    read->result = -EINTR; /* which has its caller look at the buffer again */
+}
+
+NOINLINE(static void batch_gather(struct scheduler *s, struct plain_call *own));
+
+static void
+batch_gather(struct scheduler *s, struct plain_call *own)
+{
+    struct plain_call *reads[RING_SIZE] = {own};
+    struct ring_call calls[RING_SIZE];
+    const struct task *task = NULL;
+    unsigned int count = 1;
+    size_t room = LARGE_TRANSFER - own->size;
+
+    if (own->size >= LARGE_TRANSFER || !batch_admits_p(own)) return;
+
+    for (int looked = 1; looked < RING_SIZE && (task = next_ready_task(s, task)) != NULL; looked++) {
+        struct plain_call *read = operation_woken_read(task);
+
+        if (!read || read->size > room || !batch_admits_p(read)) continue;
+        reads[count++] = read;
+        room -= read->size;
+    }
+
+    const struct ring *ring = count >= SMALLEST_BATCH ? ring_get() : NULL;
+    if (!ring) return;
+
+    for (unsigned int i = 0; i < count; i++) calls[i] = (struct ring_call){reads[i]->io->fd, reads[i]->base, reads[i]->size};
+    ring_perform(ring, IORING_OP_RECV, calls, count, 0);
+    for (unsigned int i = 0; i < count; i++) batch_deliver(reads[i], calls[i].result);
+    batching_of(s)->read_count += count;
+}
+
+/* Its reply may be in a batch too. */
+static void
+batch_served(struct scheduler *s, const struct plain_call *read)
+{
+    batching_of(s)->reply_fd = read->io->fd;
+    batching_of(s)->reply_switches = scheduler_counts(s).switches;
+}
+
+static void
+batch_read(struct scheduler *s, struct plain_call *read)
+{
+    if (read->woken && !read->seen && next_ready_task(s, NULL) && !ring_known_absent_p()) batch_gather(s, read);
+    if (read->made) batch_served(s, read);
+    read->seen = false;
+}
