@@ -37,6 +37,7 @@ struct plain_call {
     struct rb_io *io;
     void *base; /* may be the IO's read buffer */
     size_t size;
+    bool buffered; /* it is IO's own, and not an IO::Buffer's */
     bool woken; /* it has waited, and this is not its first try */
 
     /* For the call server. If it sets `made`, the next try returns `result`: a count, or a negated errno. */
@@ -48,6 +49,7 @@ struct plain_call {
 struct call_server {
     void (*read)(struct scheduler *, struct plain_call *);
     void (*served)(struct scheduler *, const struct plain_call *); /* the task has gone on after a read that was `made` */
+    void (*abandoned)(const struct plain_call *); /* such a read was interrupted instead, and no other is in line */
     bool (*wants_write_p)(const struct scheduler *, int fd, size_t size);
     void (*write)(struct scheduler *, struct plain_call *); /* may park */
     void (*releasing)(struct scheduler *, int fd);          /* it is about to be closed or replaced; from any thread */

@@ -118,7 +118,8 @@ operation_may_skip_try_p(const struct operation *op)
         descriptor_watched_p(op->descriptor, io_serial(op->io), POLLIN);
 }
 
-/* The plain read that a ready task will try next, since the backend has announced bytes and nothing else. Or NULL. */
+/* The plain read that a ready task will try next, since the backend has announced bytes and nothing else.
+ * Or NULL; also if another read is in line for those. */
 static inline struct plain_call *
 operation_woken_read(const struct task *task)
 {
@@ -129,7 +130,7 @@ operation_woken_read(const struct task *task)
     if (!wait->watches || wait->watches->ready != POLLIN || op->direction != POLLIN) return NULL;
 
     bool plain = op->io->scheduling.file_kind == FILE_SOCKET && !socket_low_water_used && !override_applies_p(op->scheduler, HOOK_IO_READ);
-    return plain && op->descriptor->close_count == op->close_count ? &op->plain : NULL;
+    return plain && op->descriptor->close_count == op->close_count && !ccan_list_next(op->line, &op->waiter, node) ? &op->plain : NULL;
 }
 
 /* Returns as the system call did, which the call server has made. */
@@ -231,6 +232,7 @@ operation_perform(struct operation *op)
     vm_unpin(ec);
     task->operation = outer;
     if (op->line) line_leave(op->line, &op->waiter);
+    if (UNLIKELY(state != TAG_NONE && op->plain.made && op->direction == POLLIN) && !line_first(op->line)) call_server->abandoned(&op->plain);
     RB_GC_GUARD(scheduler);
 
     if (state != TAG_NONE) EC_JUMP_TAG(ec, state);

@@ -326,7 +326,7 @@ transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int coun
         .buffer = buffer,
     };
 
-    if (!from && count == 1 && iov->iov_len) transfer.op.plain = (struct plain_call){io, iov->iov_base, iov->iov_len};
+    if (!from && count == 1 && iov->iov_len) transfer.op.plain = (struct plain_call){io, iov->iov_base, iov->iov_len, !(flags & TRANSFER_FROM_HOOK)};
     if (from && *from < 0) { /* preadv2 would take -1 for "no position" */
         errno = EINVAL;
         return -1;

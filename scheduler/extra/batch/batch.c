@@ -63,9 +63,10 @@ Init_scheduler_batch(void)
     static struct module module = {.scheduler_size = sizeof(struct batching), .count = batch_count};
 
 #ifdef IORING_SETUP_DEFER_TASKRUN
-    static const struct call_server server = {batch_read, batch_served, batch_wants_write_p, batch_write, batch_releasing};
+    static const struct call_server server = {batch_read, batch_served, batch_put_back, batch_wants_write_p, batch_write, batch_releasing};
 
     if (pthread_key_create(&ring_key, ring_free) == 0) {
+        id_sysread = rb_intern_const("sysread");
         module.initialize = outbox_initialize;
         module.after_fork = ring_after_fork;
         transfer_set_server(&server);

@@ -2,13 +2,16 @@
  *
  * Each call has the task's own buffer and size. Afterwards the task is like a thread whose
  * read has returned, and which waits for the GVL: to other fibers, threads and C extensions
- * its read has happened. A Timeout lets it have the bytes. A kill, an exception or a close
- * that comes before it runs drops them, as it would that thread's.
+ * its read has happened. A Timeout lets it have the bytes. A kill or an exception that comes
+ * before it runs would drop that thread's. Here they go into the IO's read buffer, for the next
+ * read. sysread refuses that buffer, and is left out. IO::Buffer ignores it, and drops them.
  *
  * During the call the GVL is held, and neither Ruby code nor the GC runs. A task's buffer is
  * locked or private, except for the IO's read buffer. So that gets its length at once, and is
  * left out while a thread may be reading into it.
  */
+
+static ID id_sysread;
 
 static inline bool
 batch_fills_p(const struct plain_call *read)
@@ -18,12 +21,16 @@ batch_fills_p(const struct plain_call *read)
 
 /* A read is asked once for each wait. */
 static bool
-batch_admits_p(struct plain_call *read)
+batch_admits_p(const struct task *task, struct plain_call *read)
 {
+    const struct rb_io *io = read->io;
+
     if (read->seen) return false;
 
     read->seen = true;
-    return !batch_fills_p(read) || (!read->io->rbuf.len && (rb_thread_alone() || !rb_thread_task_fd_in_use_p(read->io->fd)));
+    if (!read->buffered) return true;
+    if (io->rbuf.len || (io->rbuf.ptr && read->size > (size_t)io->rbuf.capa)) return false;
+    return batch_fills_p(read) ? rb_thread_alone() || !rb_thread_task_fd_in_use_p(io->fd) : !vm_in_method_p(task_running_fiber(task), id_sysread);
 }
 
 static void
@@ -52,12 +59,12 @@ batch_gather(struct scheduler *s, struct plain_call *own)
     unsigned int count = 1;
     size_t room = LARGE_TRANSFER - own->size;
 
-    if (own->size >= LARGE_TRANSFER || !batch_admits_p(own)) return;
+    if (own->size >= LARGE_TRANSFER || !batch_admits_p(current_task(s), own)) return;
 
     for (int looked = 1; looked < RING_SIZE && (task = next_ready_task(s, task)) != NULL; looked++) {
         struct plain_call *read = operation_woken_read(task);
 
-        if (!read || read->size > room || !batch_admits_p(read)) continue;
+        if (!read || read->size > room || !batch_admits_p(task, read)) continue;
         reads[count++] = read;
         room -= read->size;
     }
@@ -69,6 +76,16 @@ batch_gather(struct scheduler *s, struct plain_call *own)
     ring_perform(ring, IORING_OP_RECV, calls, count, 0);
     for (unsigned int i = 0; i < count; i++) batch_deliver(reads[i], calls[i].result);
     batching_of(s)->read_count += count;
+}
+
+/* They fit, unless another reader has used the buffer meanwhile. */
+static void
+batch_put_back(const struct plain_call *read)
+{
+    const struct rb_io *io = read->io;
+
+    if (!read->buffered || read->result <= 0 || io->fd < 0 || !(io->mode & FMODE_READABLE) || io->cbuf.len) return;
+    if (!io->rbuf.ptr || read->result <= io->rbuf.capa - io->rbuf.len) rb_io_ungetbyte(io->self, rb_str_new(read->base, read->result));
 }
 
 /* Its reply may be in a batch too. */

@@ -43,8 +43,8 @@ class TestBuiltinSchedulerBatch < BuiltinSchedulerTest
 
   def test_reads_share_a_call
     needs_batches
-    reads = [:gets.to_proc, ->(io) { io.read(2) }, ->(io) { io.readpartial(65_536) }, ->(io) { io.sysread(2) }, ->(io) { IO::Buffer.new(2).read(io, 2) }]
-    assert_equal([COUNT + 1] * 5, reads.map { |read| scheduled { round(read) && batched } })
+    reads = [:gets.to_proc, ->(io) { io.read(2) }, ->(io) { io.readpartial(65_536) }, ->(io) { IO::Buffer.new(2).read(io, 2) }]
+    assert_equal([COUNT + 1] * 4, reads.map { |read| scheduled { round(read) && batched } })
   end
 
   def test_only_the_first_reply_to_the_same_socket_shares_a_call
@@ -154,18 +154,17 @@ class TestBuiltinSchedulerBatch < BuiltinSchedulerTest
     end
   end
 
-  # Whether the killed read had its bytes is a race, with threads too.
-  def test_a_killed_reader_leaves_its_socket_fit_for_any_call
-    assert_in_fibers([["new"], [nil]]) do
-      round(->(io) { io.readpartial(9) }) do |others, pairs|
-        others.each(&:kill)
-        pairs.map { |reader, writer| reader.recv_nonblock(9, exception: false) && writer.write("new") && reader.sysread(9) }.uniq
+  def test_a_cancelled_reader_loses_no_byte
+    reads = { :gets.to_proc => :readpartial, ->(io) { io.readpartial(2) } => :read, ->(io) { io.readpartial(65_536) } => :read_nonblock,
+              ->(io) { io.sysread(2) } => :sysread, ->(io) { io.recv(2) } => :recv }
+    reads.each do |read, later|
+      assert_in_fibers([["ab\ncd"], [nil, IOError]]) do
+        round(read) do |others, pairs|
+          others.each_slice(2) { |killed, raised| killed.kill && raised.cancel(IOError) }
+          pairs.map { |reader, _| reader.public_send(later, 5) }.uniq
+        end
       end
     end
-  end
-
-  def test_a_killed_gets_leaves_its_bytes_in_the_buffer
-    assert_in_fibers([["ab\ncd"], [nil]]) { round(:gets.to_proc) { |others, pairs| others.each(&:kill) && pairs.map { |reader, _| reader.read(5) }.uniq } }
   end
 
   def test_a_timeout_that_expires_meanwhile_loses_no_byte

@@ -30,7 +30,7 @@ class Stress
     book :written, stream.last.syswrite("x" * @random.rand(1..pick([10, @nonblocking.include?(stream) ? 9000 : 512])))
   end
 
-  # A cancelled readpartial on a socket may drop its bytes, as in a thread.
+  # A cancelled readpartial may drop a socket's bytes if another is in line behind it, as in a thread.
   def receive_bytes
     reader = pick(@streams).first
     book :read, reader.public_send(reader.is_a?(BasicSocket) ? :recv : :readpartial, @random.rand(1..5000)).size
