@@ -84,7 +84,7 @@ batch_put_back(const struct plain_call *read)
 {
     const struct rb_io *io = read->io;
 
-    if (!read->buffered || read->result <= 0 || io->fd < 0 || !(io->mode & FMODE_READABLE) || io->cbuf.len) return;
+    if (!read->buffered || read->result <= 0 || io->fd < 0 || !(io->mode & FMODE_READABLE) || io->cbuf.len || io->wbuf.len) return;
     if (!io->rbuf.ptr || read->result <= io->rbuf.capa - io->rbuf.len) rb_io_ungetbyte(io->self, rb_str_new(read->base, read->result));
 }
 
