@@ -203,6 +203,9 @@ int rb_builtin_scheduler_start_lookup(const char *node, const char *service, con
 void rb_builtin_scheduler_leave_lookup(void **ticket);
 bool rb_builtin_scheduler_resolves_p(void);
 
+/* For extra/batch. */
+void rb_builtin_scheduler_send_replies(void);
+
 RUBY_SYMBOL_EXPORT_END
 
 #endif /* INTERNAL_SCHEDULER_BUILTIN_H */

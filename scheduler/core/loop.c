@@ -283,7 +283,7 @@ loop_begin_round(struct scheduler *s)
 {
     s->round_left = 0;
     observers_tell(s, MOMENT_ROUND, s->current);
-    if (s->round_left) return; /* an observer has added to the last one */
+    if (s->round_left) return; /* an observer has made the old round longer */
 
     if (s->ready_count) {
         loop_gather(s);

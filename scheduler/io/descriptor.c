@@ -46,13 +46,19 @@ descriptor_get(struct scheduler *s, int fd)
     return LIKELY(descriptor) ? descriptor : descriptor_create(s, fd);
 }
 
-/* Whether it is known, no task is in line to write, no error is left to report, and no server wants this write. */
+/* Whether a write may skip the line: we know `fd`, no task waits to write, no error is
+ * left to report, and the call server does not want it. If so, it may be made at once. */
 static inline bool
 descriptor_free_to_write_p(const struct scheduler *s, int fd, size_t size)
 {
     const struct descriptor *descriptor = descriptor_find(s, fd);
 
-    return descriptor && !line_first(&descriptor->writers) && !descriptor->unreported_error && !(call_server && call_server->wants_write_p(s, fd, size));
+    if (!descriptor || line_first(&descriptor->writers) || descriptor->unreported_error) return false;
+    if (!call_server) return true;
+    if (call_server->wants_write_p(s, fd, size)) return false;
+
+    call_server->settle(s);
+    return true;
 }
 
 /* Identifies the open file of an IO that Ruby owns; 0 for any other. */
@@ -210,7 +216,7 @@ descriptor_forget(struct scheduler *s, struct descriptor *descriptor, bool closi
 {
     const struct descriptor_use *use;
 
-    if (call_server) call_server->releasing(s, descriptor->fd);
+    if (call_server) call_server->settle(s);
     descriptor->owner = 0;
     descriptor->unreported_error = 0;
 

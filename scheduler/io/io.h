@@ -52,7 +52,7 @@ struct call_server {
     void (*abandoned)(const struct plain_call *); /* such a read was interrupted instead, and no other is in line */
     bool (*wants_write_p)(const struct scheduler *, int fd, size_t size);
     void (*write)(struct scheduler *, struct plain_call *); /* may park */
-    void (*releasing)(struct scheduler *, int fd);          /* it is about to be closed or replaced; from any thread */
+    void (*settle)(const struct scheduler *); /* before any other write, and before a close; from any thread */
 };
 
 /* descriptor.c */

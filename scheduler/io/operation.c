@@ -119,7 +119,7 @@ operation_may_skip_try_p(const struct operation *op)
 }
 
 /* The plain read that a ready task will try next, since the backend has announced bytes and nothing else.
- * Or NULL; also if another read is in line for those. */
+ * NULL if there is none, or if a second read of that socket is in line behind it. */
 static inline struct plain_call *
 operation_woken_read(const struct task *task)
 {

@@ -25,6 +25,7 @@ socket_attempt(struct operation *op)
 
     if (UNLIKELY(io->scheduling.file_kind == FILE_UNKNOWN)) io->scheduling.file_kind = socket_kind_of(io->fd);
     file_kind_refresh(io);
+    if (call_server && op->direction == POLLOUT) call_server->settle(op->scheduler);
 
     bool tuned = io->scheduling.file_kind == FILE_TUNED_SOCKET && call->flags && !impatient;
     if (socket_takes_dontwait_p(call) && !(tuned && blocking_mode_p(io->fd))) {

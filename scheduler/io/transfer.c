@@ -59,9 +59,12 @@ transfer_on_socket(struct transfer *transfer)
     const struct iovec *iov = transfer->iov;
     int fd = op->descriptor->fd;
 
-    if (call_server && op->plain.io && op->line) {
-        if (op->direction == POLLIN) call_server->read(op->scheduler, &op->plain);
-        else if (call_server->wants_write_p(op->scheduler, fd, iov->iov_len)) call_server->write(op->scheduler, &op->plain);
+    if (call_server) {
+        bool plain = op->plain.io && op->line;
+
+        if (op->direction == POLLIN && plain) call_server->read(op->scheduler, &op->plain);
+        if (op->direction == POLLOUT && plain && call_server->wants_write_p(op->scheduler, fd, iov->iov_len)) call_server->write(op->scheduler, &op->plain);
+        else if (op->direction == POLLOUT) call_server->settle(op->scheduler);
         if (op->plain.made) return operation_take_served(op);
     }
     if (transfer->op.direction == POLLIN) return recv(fd, iov->iov_base, iov->iov_len, MSG_DONTWAIT);
@@ -326,7 +329,7 @@ transfer_some(struct rb_io *io, int direction, const struct iovec *iov, int coun
         .buffer = buffer,
     };
 
-    if (!from && count == 1 && iov->iov_len) transfer.op.plain = (struct plain_call){io, iov->iov_base, iov->iov_len, !(flags & TRANSFER_FROM_HOOK)};
+    if (!from && !buffer && count == 1 && iov->iov_len) transfer.op.plain = (struct plain_call){io, iov->iov_base, iov->iov_len, !(flags & TRANSFER_FROM_HOOK)};
     if (from && *from < 0) { /* preadv2 would take -1 for "no position" */
         errno = EINVAL;
         return -1;

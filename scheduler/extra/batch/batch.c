@@ -57,19 +57,30 @@ batch_count(const struct scheduler *s, VALUE stats)
 # include "scheduler/extra/batch/writes.c"
 #endif
 
+/* Comes before shutdown(2), and before a call that drops the other tasks: daemon, exec and exit!. */
+void
+rb_builtin_scheduler_send_replies(void)
+{
+#ifdef IORING_SETUP_DEFER_TASKRUN
+    if (current_scheduler()) batch_settle(current_scheduler());
+#endif
+}
+
 static void
 Init_scheduler_batch(void)
 {
     static struct module module = {.scheduler_size = sizeof(struct batching), .count = batch_count};
 
 #ifdef IORING_SETUP_DEFER_TASKRUN
-    static const struct call_server server = {batch_read, batch_served, batch_put_back, batch_wants_write_p, batch_write, batch_releasing};
+    static const struct call_server server = {batch_read, batch_served, batch_put_back, batch_wants_write_p, batch_write, batch_settle};
 
     if (pthread_key_create(&ring_key, ring_free) == 0) {
         id_sysread = rb_intern_const("sysread");
         module.initialize = outbox_initialize;
         module.after_fork = ring_after_fork;
         transfer_set_server(&server);
+        plain_checkpoint = scheduler_hooks()->checkpoint;
+        scheduler_hooks()->checkpoint = batch_checkpoint;
     }
 #endif
     batching_attachment = module_attach(&module);

@@ -1,14 +1,14 @@
 /* The first task that is woken to read also reads for those that are ready behind it.
  *
- * Each call has the task's own buffer and size. Afterwards the task is like a thread whose
- * read has returned, and which waits for the GVL: to other fibers, threads and C extensions
- * its read has happened. A Timeout lets it have the bytes. A kill or an exception that comes
- * before it runs would drop that thread's. Here they go into the IO's read buffer, for the next
- * read. sysread refuses that buffer, and is left out. IO::Buffer ignores it, and drops them.
+ * Each call has the task's own buffer and size. Afterwards the task is like a thread whose read has
+ * returned, and which waits for the GVL: to other fibers, threads and C extensions its read has happened.
+ * A Timeout lets it have the bytes. If a kill or an exception comes before it runs, such a thread would
+ * drop them. We put them in the IO's read buffer, for the next read. sysread refuses that buffer, so it
+ * is never batched. IO::Buffer ignores that buffer, so its bytes are dropped.
  *
- * During the call the GVL is held, and neither Ruby code nor the GC runs. A task's buffer is
- * locked or private, except for the IO's read buffer. So that gets its length at once, and is
- * left out while a thread may be reading into it.
+ * During the call the GVL is held, and neither Ruby code nor the GC runs. The memory that a task reads into
+ * is locked or private, unless it is the IO's read buffer. Bytes that go there count as buffered at once,
+ * and no such read is batched while another thread may be filling the same buffer.
  */
 
 static ID id_sysread;
@@ -19,7 +19,7 @@ batch_fills_p(const struct plain_call *read)
     return read->base == read->io->rbuf.ptr;
 }
 
-/* A read is asked once for each wait. */
+/* Whether the read can join a batch. It gets one chance each time that it is woken. */
 static bool
 batch_admits_p(const struct task *task, struct plain_call *read)
 {
@@ -78,7 +78,7 @@ batch_gather(struct scheduler *s, struct plain_call *own)
     batching_of(s)->read_count += count;
 }
 
-/* They fit, unless another reader has used the buffer meanwhile. */
+/* Keeps the bytes of an interrupted read. They fit in the IO's buffer, unless another reader has used it meanwhile. */
 static void
 batch_put_back(const struct plain_call *read)
 {
@@ -88,7 +88,7 @@ batch_put_back(const struct plain_call *read)
     if (!io->rbuf.ptr || read->result <= io->rbuf.capa - io->rbuf.len) rb_io_ungetbyte(io->self, rb_str_new(read->base, read->result));
 }
 
-/* Its reply may be in a batch too. */
+/* Notes the socket, so that the current task may reply to it through the outbox. */
 static void
 batch_served(struct scheduler *s, const struct plain_call *read)
 {

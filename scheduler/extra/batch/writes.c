@@ -3,15 +3,19 @@
  *
  * To all others this is a thread that has entered its write, and has yet to make the system call.
  * The task has the IO's write lock, its place in line and bytes that cannot change, as for any wait.
- * It gets the call's result, and writes the rest of a partial one in the usual way. Whatever ends its
- * wait flushes first, and so does closing the socket. So no byte is lost that would have been sent.
+ * It gets the call's result, and writes the rest of a partial one in the usual way. The replies are
+ * sent before whatever could pass or lose them: an interrupt of that wait, any other write to a socket,
+ * a close, a shutdown, and the end of the process.
  *
  * The round may not end soon: a task computes, a C function blocks, or another thread has the GVL.
- * So a worker, the *courier*, sends the replies that it finds twice without a flush in between.
+ * So a worker, the *courier*, looks now and then. It sends any reply that was there at its last look.
  */
 
 /* Larger writes are mostly copying, and may not fit. */
 #define LARGEST_REPLY 16384
+
+/* Other fibers may change an IO::Buffer, so such a reply is copied to the stack. */
+#define LARGEST_COPY 1024
 
 #define COURIER_INTERVAL_NSEC 400000
 
@@ -115,7 +119,7 @@ courier_work(void *argument)
     return NULL;
 }
 
-/* It has been told to leave, or was never started. */
+/* Waits until the last courier, if any, has ended. `attended` must be false. */
 static void
 courier_await(struct outbox *outbox)
 {
@@ -134,6 +138,22 @@ courier_start(struct outbox *outbox)
     return outbox->attended;
 }
 
+/* Sends the replies now. Their tasks are woken at the next flush, by the scheduler's own thread. */
+static void
+batch_settle(const struct scheduler *s)
+{
+    struct outbox *outbox = &batching_of(s)->outbox;
+
+    if (LIKELY(!outbox->count)) return;
+
+    int error = errno;
+
+    pthread_mutex_lock(&outbox->lock);
+    outbox_send_plainly(outbox);
+    pthread_mutex_unlock(&outbox->lock);
+    errno = error;
+}
+
 /* Only the first write to the socket that the task has just read from, and only if others will join it. */
 static bool
 batch_wants_write_p(const struct scheduler *s, int fd, size_t size)
@@ -147,7 +167,7 @@ batch_wants_write_p(const struct scheduler *s, int fd, size_t size)
 }
 
 static void
-batch_write(struct scheduler *s, struct plain_call *call)
+batch_post(struct scheduler *s, struct plain_call *call)
 {
     struct batching *batching = batching_of(s);
     struct outbox *outbox = &batching->outbox;
@@ -156,7 +176,6 @@ batch_write(struct scheduler *s, struct plain_call *call)
     rb_execution_context_t *ec = wait.ec;
     enum ruby_tag_type state = TAG_NONE;
 
-    batching->reply_fd = -1;
     pthread_mutex_lock(&outbox->lock);
     bool attended = outbox->attended || courier_start(outbox);
     if (attended) outbox->replies[outbox->count++] = &reply;
@@ -178,17 +197,29 @@ batch_write(struct scheduler *s, struct plain_call *call)
     if (state != TAG_NONE) EC_JUMP_TAG(ec, state);
 }
 
-/* The tasks are woken as usual, by the scheduler's own thread. */
 static void
-batch_releasing(struct scheduler *s, int fd)
+batch_write(struct scheduler *s, struct plain_call *call)
 {
-    struct outbox *outbox = &batching_of(s)->outbox;
+    void *base = call->base;
 
-    if (!outbox->count) return;
+    batching_of(s)->reply_fd = -1;
+    if (!call->buffered && call->size > LARGEST_COPY) {
+        batch_settle(s);
+        return;
+    }
+    if (!call->buffered) call->base = memcpy(ALLOCA_N(char, call->size), base, call->size);
+    batch_post(s, call);
+    call->base = base;
+}
 
-    pthread_mutex_lock(&outbox->lock);
-    outbox_send_plainly(outbox);
-    pthread_mutex_unlock(&outbox->lock);
+static void (*plain_checkpoint)(VALUE);
+
+/* It comes before the non-blocking calls that others make by themselves. */
+static void
+batch_checkpoint(VALUE front)
+{
+    plain_checkpoint(front);
+    rb_builtin_scheduler_send_replies();
 }
 
 static void

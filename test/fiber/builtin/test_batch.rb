@@ -66,8 +66,35 @@ class TestBuiltinSchedulerBatch < BuiltinSchedulerTest
   end
 
   def test_a_later_write_does_not_pass_a_reply
-    assert_in_fibers([["ab"], [1]]) do
-      replying(->(io) { io.write("a") }) { |_, pairs| pairs.each { |socket, _| socket.write("b") } && received(pairs, 2) }
+    writes = [->(io) { io.write("b") }, ->(io) { io.write_nonblock("b") }, ->(io) { io.send("b", Socket::MSG_DONTWAIT) },
+              ->(io) { io.dup.then { |copy| copy.write("b") && copy.close } }]
+    writes.each do |write|
+      assert_in_fibers([["ab"], [1]]) do
+        replying(->(io) { io.write("a") }) { |_, pairs| pairs.each { |socket, _| write.call(socket) } && received(pairs, 2) }
+      end
+    end
+  end
+
+  def test_a_reply_is_what_a_shared_buffer_was
+    assert_in_fibers(("a".."h").to_a) do
+      buffer = IO::Buffer.new(1)
+      letters = ("a".."h").to_a
+      replying(->(io) { buffer.set_string(letters.shift) && buffer.write(io, 1) }) { |_, pairs| received(pairs, 1).sort }.first
+    end
+  end
+
+  def test_a_reply_is_sent_before_the_process_drops_its_fibers
+    ["exit!(true)", "exec(*%w[true])", "Process.daemon(true, true)"].each do |ending|
+      assert_process(<<~RUBY, ['["a"]'], message: ending)
+        pairs = Array.new(9) { UNIXSocket.pair }
+        Process.wait(fork do
+          Fiber.set_scheduler(:builtin)
+          pairs.drop(1).each { |socket, _| Fiber.schedule { socket.readpartial(1) && socket.write("a") } }
+          Fiber.schedule { pairs[0][0].readpartial(1) && #{ending} }
+          pairs.rotate.each { |_, peer| peer.write("-") }
+        end)
+        p pairs.drop(1).map { |socket, peer| socket.close || peer.read }.uniq
+      RUBY
     end
   end
 
@@ -79,7 +106,8 @@ class TestBuiltinSchedulerBatch < BuiltinSchedulerTest
   end
 
   def test_a_reply_outlasts_a_kill_an_exception_and_a_close
-    [->(strand, _) { strand.kill }, ->(strand, _) { strand.done? || strand.cancel(IOError) }, ->(_, socket) { socket.close }].each do |ending|
+    [->(strand, _) { strand.kill }, ->(strand, _) { strand.done? || strand.cancel(IOError) }, ->(_, socket) { socket.close },
+     ->(_, socket) { socket.close_write }, ->(_, socket) { socket.shutdown }].each do |ending|
       assert_in_fibers(["a"]) do
         replying(->(io) { io.write("a") }) { |others, pairs| others.zip(pairs.map(&:first)).each { |both| ending.call(*both) } && received(pairs, 1) }.first
       end
