@@ -29,6 +29,15 @@ socket_option_tunes_p(int level, int option)
 }
 
 static bool
+socket_low_water_p(int fd)
+{
+    int low_water;
+    socklen_t size = sizeof(low_water);
+
+    return getsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &low_water, &size) == 0 && low_water > 1;
+}
+
+static bool
 socket_timeout_p(int fd, int option)
 {
     struct timeval timeout;
@@ -41,22 +50,27 @@ socket_timeout_p(int fd, int option)
 static enum file_kind
 socket_kind_of(int fd)
 {
-    int low_water;
-    socklen_t size = sizeof(low_water);
-
     if (!blocking_mode_p(fd)) return FILE_SOCKET;
-    if (getsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &low_water, &size) == 0 && low_water > 1) return FILE_TUNED_SOCKET;
+    if (socket_low_water_p(fd)) return FILE_TUNED_SOCKET;
     return socket_timeout_p(fd, SO_RCVTIMEO) || socket_timeout_p(fd, SO_SNDTIMEO) ? FILE_TUNED_SOCKET : FILE_SOCKET;
 }
 
-/* SO_RCVLOWAT has been set on some socket. Any other may be a duplicate of that one, so all count
- * as tuned from then on. The option is rare, and ignoring it would change what a read returns. */
-static bool socket_low_water_used;
+/* How often SO_RCVLOWAT has been set. Any socket may be a duplicate of the one that got it, so each is asked again. */
+static rb_atomic_t low_water_changes;
+
+static inline bool
+file_kind_fresh_p(const struct rb_io *io)
+{
+    return io->scheduling.low_water_changes == RUBY_ATOMIC_LOAD(low_water_changes);
+}
 
 static inline void
 file_kind_refresh(struct rb_io *io)
 {
-    if (UNLIKELY(socket_low_water_used) && io->scheduling.file_kind == FILE_SOCKET) io->scheduling.file_kind = FILE_TUNED_SOCKET;
+    if (LIKELY(file_kind_fresh_p(io)) || io->scheduling.file_kind != FILE_SOCKET) return;
+
+    io->scheduling.low_water_changes = RUBY_ATOMIC_LOAD(low_water_changes);
+    if (socket_low_water_p(io->fd)) io->scheduling.file_kind = FILE_TUNED_SOCKET;
 }
 
 struct file_status {

@@ -129,7 +129,7 @@ operation_woken_read(const struct task *task)
     if (!op || !op->plain.io || !op->line || !wait || wait->state != WAIT_WOKEN || wait->target != op->io->self) return NULL;
     if (!wait->watches || wait->watches->ready != POLLIN || op->direction != POLLIN) return NULL;
 
-    bool plain = op->io->scheduling.file_kind == FILE_SOCKET && !socket_low_water_used && !override_applies_p(op->scheduler, HOOK_IO_READ);
+    bool plain = op->io->scheduling.file_kind == FILE_SOCKET && file_kind_fresh_p(op->io) && !override_applies_p(op->scheduler, HOOK_IO_READ);
     return plain && op->descriptor->close_count == op->close_count && !ccan_list_next(op->line, &op->waiter, node) ? &op->plain : NULL;
 }
 

@@ -73,5 +73,5 @@ void
 rb_builtin_scheduler_socket_option(struct rb_io *io, int level, int option)
 {
     if (socket_option_tunes_p(level, option)) io->scheduling.file_kind = FILE_TUNED_SOCKET;
-    if (level == SOL_SOCKET && option == SO_RCVLOWAT) socket_low_water_used = true;
+    if (level == SOL_SOCKET && option == SO_RCVLOWAT) RUBY_ATOMIC_INC(low_water_changes);
 }

@@ -26,6 +26,11 @@ class TestBuiltinSchedulerDirectWrite < BuiltinSchedulerTest
     assert_equal([true, true, false], scheduled { [socket_pair, tcp_pair, pipe].map { |pair| direct?(*pair) } })
   end
 
+  def test_a_low_water_mark_leaves_other_sockets_alone
+    needs_linux_calls
+    assert_equal(true, scheduled { socket_pair.first.setsockopt(:SOCKET, :RCVLOWAT, 4) && direct?(*socket_pair) })
+  end
+
   def test_an_override_sees_the_next_write
     seen = scheduled do |scheduler|
       reader, writer = known_pair

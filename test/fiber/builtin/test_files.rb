@@ -159,17 +159,17 @@ class TestBuiltinSchedulerFiles < BuiltinSchedulerTest
     end
   end
 
-  # sendfile(2) counts as writing, and send(2) does not. So does whatever else the process does meanwhile, hence three tries.
+  # sendfile(2) counts as writing, and send(2) does not.
   def test_the_kernel_copies_a_large_file_to_a_socket
     needs_io_counts
     { 100_000 => false, 3_000_000 => true }.each do |size, expected|
       with_file("x" * size) do |path|
         seen = scheduled do
           near, far = socket_pair
-          reading = start { far.read(3 * size).size }
-          [Array.new(3) { io_count(:wchar) { IO.copy_stream(path, near) } }.min >= size, reading.value]
+          reading = start { far.read(size).size }
+          [io_count(:wchar) { IO.copy_stream(path, near) } >= size, reading.value]
         end
-        assert_equal [expected, 3 * size], seen
+        assert_equal [expected, size], seen
       end
     end
   end
