@@ -55,13 +55,14 @@ socket_kind_of(int fd)
     return socket_timeout_p(fd, SO_RCVTIMEO) || socket_timeout_p(fd, SO_SNDTIMEO) ? FILE_TUNED_SOCKET : FILE_SOCKET;
 }
 
-/* How often SO_RCVLOWAT has been set. Any socket may be a duplicate of the one that got it, so each is asked again. */
+/* How often SO_RCVLOWAT has been set. Any socket may be a duplicate of the one that got it, so each is asked again.
+ * It is read plainly: only another Ractor can race with that, and it cannot have the caller's IO. */
 static rb_atomic_t low_water_changes;
 
 static inline bool
 file_kind_fresh_p(const struct rb_io *io)
 {
-    return io->scheduling.low_water_changes == RUBY_ATOMIC_LOAD(low_water_changes);
+    return io->scheduling.low_water_changes == low_water_changes;
 }
 
 static inline void
@@ -69,7 +70,7 @@ file_kind_refresh(struct rb_io *io)
 {
     if (LIKELY(file_kind_fresh_p(io)) || io->scheduling.file_kind != FILE_SOCKET) return;
 
-    io->scheduling.low_water_changes = RUBY_ATOMIC_LOAD(low_water_changes);
+    io->scheduling.low_water_changes = low_water_changes;
     if (socket_low_water_p(io->fd)) io->scheduling.file_kind = FILE_TUNED_SOCKET;
 }
 
