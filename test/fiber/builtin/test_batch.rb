@@ -114,6 +114,15 @@ class TestBuiltinSchedulerBatch < BuiltinSchedulerTest
     end
   end
 
+  def test_a_killed_flush_sends_its_bytes_once
+    assert_in_fibers(["a"]) do
+      replying(->(io) { (io.sync = false) || (io << "a").flush }) do |others, pairs|
+        others.each(&:kill)
+        pairs.map { |socket, peer| socket.close || peer.read }.uniq
+      end.first
+    end
+  end
+
   def test_an_expired_timeout_does_not_strike_a_reply
     assert_in_fibers([nil, [1]]) { replying(->(io) { Timeout.timeout(0.01) { Fiber.blocking { sleep 0.02 } && io.write("a") } }) }
   end
