@@ -203,9 +203,7 @@ batch_write(struct scheduler *s, struct plain_call *call)
     void *base = call->base;
 
     batching_of(s)->reply_fd = -1;
-
-    /* If a flush were interrupted after its bytes had gone, the IO would send them again. */
-    if (call->io->wbuf.len || (!call->buffered && call->size > LARGEST_COPY)) {
+    if (!call->buffered && call->size > LARGEST_COPY) {
         batch_settle(s);
         return;
     }
