@@ -65,6 +65,12 @@ conda_environment() {
   step "Installing ${*:2}" micromamba create -y -p "$PWD/build/conda/$1" -c conda-forge "${@:2}"
 }
 
+# install_itsi RUBY_PREFIX. Left to itself, RubyGems picks rb_sys 0.9.131, whose own dependency is not to be had.
+install_itsi() {
+  install_gems "$1" rack 'prism:~>1.4' rb_sys:0.9.130
+  install_gems "$1" itsi-server --ignore-dependencies
+}
+
 # install_gems RUBY_PREFIX GEM...: installs what $GEM_HOME lacks.
 install_gems() {
   step "Installing ${*:2}" "$1/bin/ruby" -rrubygems/gem_runner -e 'Gem::GemRunner.new.run(ARGV)' -- \
