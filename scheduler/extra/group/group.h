@@ -43,6 +43,7 @@
 
 #include "scheduler/extra/group/clause_vm.h"
 #include "scheduler/extra/join/join.h"
+#include "scheduler/extra/main_waits/main_waits.h"
 
 struct cancel_scope {
     rb_execution_context_t *ec; /* the fiber that it is on; NULL once it is over */

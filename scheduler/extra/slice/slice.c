@@ -5,6 +5,7 @@
  * is ready, or when the others have had the thread for a slice.
  */
 
+#include "scheduler/extra/main_waits/main_waits.h"
 #include "scheduler/extra/slice/slice.h"
 #include "scheduler/extra/slice/slice_vm.h"
 #include "scheduler/extra/ticker/ticker.h"

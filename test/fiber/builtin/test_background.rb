@@ -86,7 +86,6 @@ class TestBuiltinSchedulerBackground < BuiltinSchedulerTest
   end
 
   def test_its_error_fails_the_group
-    needs_main_program_waits
     in_thread do
       assert_raise(IOError) { Fiber.group { |group| (group.schedule { work && raise(IOError) }.background = true) && sleep } }
     end

@@ -295,7 +295,6 @@ class TestBuiltinSchedulerGroup < BuiltinSchedulerTest
   end
 
   def test_join_any_returns_the_first_to_have_ended
-    needs_main_program_waits
     with_scheduler do
       late = Fiber.schedule { sleep 0.001 }
       early = Fiber.schedule { nil }
