@@ -72,7 +72,7 @@ batch_gather(struct scheduler *s, struct plain_call *own)
     const struct ring *ring = count >= SMALLEST_BATCH ? ring_get() : NULL;
     if (!ring) return;
 
-    for (unsigned int i = 0; i < count; i++) calls[i] = (struct ring_call){reads[i]->io->fd, reads[i]->base, reads[i]->size};
+    for (unsigned int i = 0; i < count; i++) calls[i] = (struct ring_call){reads[i]->base, reads[i]->size, reads[i]->io->fd};
     ring_perform(ring, IORING_OP_RECV, calls, count, 0);
     for (unsigned int i = 0; i < count; i++) batch_deliver(reads[i], calls[i].result);
     batching_of(s)->read_count += count;

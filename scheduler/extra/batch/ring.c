@@ -15,9 +15,9 @@
 #define TRIAL_ROUNDS 8
 
 struct ring_call {
-    int fd;
     void *base;
     size_t size;
+    int fd;
     int result; /* a count, or a negated errno */
 };
 
@@ -142,7 +142,7 @@ ring_trial(const struct ring *ring, int fd)
     struct ring_call calls[TRIAL_SIZE];
     char byte;
 
-    for (int i = 0; i < TRIAL_SIZE; i++) calls[i] = (struct ring_call){fd, &byte, 1};
+    for (int i = 0; i < TRIAL_SIZE; i++) calls[i] = (struct ring_call){&byte, 1, fd};
     for (int round = 0; round < TRIAL_ROUNDS; round++) {
         rb_hrtime_t start = rb_hrtime_now();
         for (int i = 0; i < TRIAL_SIZE; i++) recv(fd, &byte, 1, MSG_DONTWAIT | MSG_PEEK);

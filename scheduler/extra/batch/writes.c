@@ -54,7 +54,7 @@ outbox_send_by_ring(const struct outbox *outbox, const struct ring *ring)
         struct plain_call *write = outbox->replies[i]->call;
         if (write->made) continue;
 
-        calls[count] = (struct ring_call){outbox->replies[i]->fd, write->base, write->size};
+        calls[count] = (struct ring_call){write->base, write->size, outbox->replies[i]->fd};
         writes[count++] = write;
     }
     if (count) ring_perform(ring, IORING_OP_SEND, calls, count, 0);

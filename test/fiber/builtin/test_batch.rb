@@ -149,7 +149,11 @@ class TestBuiltinSchedulerBatch < BuiltinSchedulerTest
   def test_no_writer_runs_between_a_new_fiber_and_its_creator
     assert_in_fibers(%i[started created]) do
       log = []
-      replying(->(io) { io.write("a") && log.clear }) { (log.clear << :called) && Fiber.schedule { log[0] = :started if log.any? } && (log << :created).dup }.first
+      replying(->(io) { io.write("a") && (log << :replied) }) do
+        log.clear
+        Fiber.schedule { log << :started }
+        (log << :created).dup
+      end.first
     end
   end
 
@@ -169,7 +173,7 @@ class TestBuiltinSchedulerBatch < BuiltinSchedulerTest
   end
 
   def test_each_read_gets_what_it_asked_for_and_leaves_the_rest
-    assert_like_threads([[%W[ab \ncd]], [["ab\n", "cd"]], [["ab\ncd", :wait_readable]], [["ab\ncd", :wait_readable]]]) do
+    assert_like_threads([[%W[ab \ncd]], [%W[ab\n cd]], [["ab\ncd", :wait_readable]], [["ab\ncd", :wait_readable]]]) do
       reads = [->(io) { [io.read(2), io.sysread(9)] }, ->(io) { [io.gets, io.readpartial(9)] }]
       reads += [9, 100_000].map { |size| ->(io) { [io.readpartial(size), io.recv_nonblock(9, exception: false)] } }
       reads.map { |read| round(read, pairs: Array.new(COUNT) { tcp_pair }).last }
