@@ -1,38 +1,9 @@
 # frozen_string_literal: true
 
-require_relative "helper"
-require "-test-/builtin_scheduler" if defined?(Fiber::BuiltinScheduler)
+require_relative "identity_helper"
 
 # To the code inside it, and to whoever it gives Thread.current, a scheduled fiber is a thread.
-class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
-  # Runs the block up to its first wait, and returns its Thread.current.
-  def launch
-    thread = nil
-    body = proc do
-      (thread = Thread.current).report_on_exception = false
-      yield
-    end
-    Fiber.scheduler ? Fiber.schedule(&body) : Thread.new(&body).then { |runner| Thread.pass until runner.stop? }
-    assert_not_same Thread.current, thread
-    thread
-  end
-
-  # Yields a thread that waits in `parked`, and ends it afterwards.
-  # An override of a hook adds frames of its own.
-  def assert_frames(expected, &) = assert_equal([expected] * 2, [in_thread(&), scheduled(&)])
-
-  def with_parked(&)
-    gate = Thread::Queue.new
-    thread = launch { parked(gate) }
-    yield thread, gate
-  ensure
-    gate.close
-    outcome { thread&.join }
-  end
-
-  def parked(gate) = gate.pop
-  def elsewhere(&) = Thread.new { outcome(&) }.value
-
+class TestBuiltinSchedulerIdentity < IdentityTest
   def test_thread_of_a_fiber
     with_scheduler do
       asked_first = Fiber.schedule { sleep(0.001) && Thread.current }
@@ -342,17 +313,6 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
     end
   end
 
-  # For what a task need not be able to do, so long as it says so.
-  def assert_like_threads_or_refused(expected, &)
-    assert_equal expected, in_thread(&), "in threads"
-    seen = scheduled do
-      yield
-    rescue ThreadError, NotImplementedError => error
-      error
-    end
-    seen.is_a?(Exception) ? assert_match(/fiber/i, seen.message) : assert_equal(expected, seen)
-  end
-
   def test_thread_groups
     assert_like_threads_or_refused([true, true, true]) do
       group = ThreadGroup.new
@@ -370,82 +330,6 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
       Fiber.set_scheduler(:builtin)
       seen = Fiber.schedule { [Thread.current.group, Thread.new { Thread.current.group }.value, outcome { ThreadGroup.new.add(Thread.current) }] }.value
       assert_equal [group, group, ThreadError], seen
-    end
-  end
-
-  def by_target = nil
-  def by_bystander = nil
-
-  # The block is given a thread, and a call that lets it and a bystander go on. It returns the methods that it saw called.
-  def traced_calls
-    gate = Thread::Queue.new
-    threads = [launch { gate.pop || by_target }, launch { gate.pop || by_bystander }]
-    yield(threads.first, proc { gate.close && threads.each(&:join) && by_bystander }) & %i[by_target by_bystander]
-  ensure
-    gate.close
-  end
-
-  def test_trace_point_with_a_target_thread
-    assert_like_threads([:by_target]) do
-      traced_calls { |thread, go| [].tap { |seen| TracePoint.new(:call) { |point| seen << point.method_id }.enable(target_thread: thread, &go) } }
-    end
-  end
-
-  def test_trace_point_with_a_block_sees_its_own_task
-    assert_like_threads([:by_target]) do
-      seen = []
-      gate = Thread::Queue.new
-      other = start { gate.pop || by_bystander }
-      TracePoint.new(:call) { |point| seen << point.method_id }.enable { (gate.close && other.value) || by_target }
-      seen & %i[by_target by_bystander]
-    end
-  end
-
-  def test_a_trace_point_outlives_its_target
-    assert_program_like_threads(<<~RUBY, %w[0 false])
-      count = 0
-      point = TracePoint.new(:c_call) { count += 1 }
-      start { point.enable(target_thread: Thread.current) }.value
-      sleep 0.01
-      count = 0
-      3.times { GC.start; start { Thread.current; rand }.value }
-      point.disable
-      p count, point.enabled?
-    RUBY
-  end
-
-  def test_an_extensions_event_hook
-    assert_like_threads([:by_target]) { traced_calls { |thread, go| Bug::Scheduler.calls_of(thread, &go) } }
-  end
-
-  %i[set_trace_func add_trace_func].each do |name|
-    define_method("test_#{name}") do
-      assert_like_threads_or_refused([:by_target]) do
-        traced_calls do |thread, go|
-          seen = []
-          thread.send(name, proc { |*event| seen << event[3] })
-          go.call
-          thread.set_trace_func(nil)
-          seen
-        end
-      end
-    end
-  end
-
-  def test_a_profiler_sees_the_frames_of_the_task
-    assert_frames([%w[pop parked], %w[pop parked], "profile", "profile"]) do
-      with_parked do |thread|
-        [Bug::Scheduler.profile(thread).first(2), elsewhere { Bug::Scheduler.profile(thread).first(2) },
-         Bug::Scheduler.profile(Thread.current).first, Bug::Scheduler.profile(nil).first]
-      end
-    end
-    assert_in_fibers([]) { Bug::Scheduler.profile(launch { nil }.join) }
-  end
-
-  def test_a_profiler_keeps_data_with_each_task
-    assert_like_threads([[0, 1], [0, 2]]) do
-      [1, 2].map { |number| start { [Bug::Scheduler.swap_specific(Thread.current, number), sleep(0.001) && Bug::Scheduler.swap_specific(Thread.current, 0)] } }
-            .map(&:value)
     end
   end
 
@@ -551,45 +435,6 @@ class TestBuiltinSchedulerIdentity < BuiltinSchedulerTest
       end
       scheduler.run
       puts "main"
-    RUBY
-  end
-
-  def test_a_forked_child_has_none_of_the_main_programs_variables
-    assert_program(<<~RUBY, ["[nil, false]"])
-      main = Thread.current
-      main.thread_variable_set(:key, :main)
-      Fiber.schedule { Process.wait(fork { p [Thread.current.thread_variable_get(:key), Thread.current.equal?(main)] }) }
-    RUBY
-  end
-
-  def test_it_is_the_main_thread_of_a_forked_child
-    assert_program_like_threads(<<~RUBY, ["[true, true, true, :kept]", "true"])
-      me = Thread.current
-      me.thread_variable_set(:key, :kept)
-      pid = fork do
-        p [Thread.current.alive?, Thread.current.equal?(Thread.main), Thread.list == [Thread.current], Thread.current.thread_variable_get(:key)]
-      end
-      p Process.wait2(pid).last.success?
-    RUBY
-  end
-
-  def test_its_trace_points_alone_go_on_in_a_forked_child
-    assert_program_like_threads(<<~RUBY, ["[:own]"])
-      def traced = nil
-      seen = []
-      own, other = %i[own other].map { |name| TracePoint.new(:call) { |point| seen << name if point.method_id == :traced } }
-      own.enable(target_thread: Thread.current)
-      other.enable(target_thread: Thread.main)
-      Process.wait(fork { traced; own.disable; other.disable; traced; p seen })
-    RUBY
-  end
-
-  def test_the_main_programs_trace_points_end_in_a_child_forked_without_it
-    assert_program(<<~RUBY, %w[0])
-      def traced = nil
-      calls = 0
-      TracePoint.new(:call) { |point| calls += 1 if point.method_id == :traced }.enable(target_thread: Thread.main)
-      Fiber.schedule { Process.wait(fork { traced; p calls }) }
     RUBY
   end
 
